@@ -17,3 +17,9 @@ die() {
 
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+
+# configure BUILD OPTION...: sets a build folder up, or gives an existing one these options.
+configure() {
+  if [ -f "$1/build.ninja" ]; then set -- --reconfigure "$@"; fi
+  (cd "$root" && meson setup "$@")
+}
