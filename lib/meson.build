@@ -1,0 +1,10 @@
+lib_sources = files(
+  'abi.cpp', 'coverage.cpp', 'feed.cpp', 'filter.cpp', 'level.cpp', 'mappings.cpp', 'os.cpp',
+  'parse.cpp', 'process.cpp', 'settings.cpp',
+)
+
+# The core lives in other people's processes, so it does without the C++ runtime.
+core_args = [
+  '-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS',
+  '-DMEMFEED_VERSION="@0@"'.format(meson.project_version()),
+] + cpp.get_supported_arguments('-mcx16', '-fno-plt', '-fno-semantic-interposition')

@@ -1,0 +1,29 @@
+// Asks the kernel what is mapped at an address. Callers hold the coverage lock.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "lib/range.hpp"
+
+namespace memfeed {
+
+struct Mapping {
+  Range range;
+  bool anonymous = false;  // and private: only this process's own calls can replace its pages
+  bool readable = false;
+
+  [[nodiscard]] bool is_watchable() const { return anonymous && readable; }
+};
+
+// Nothing if the address is in a hole, or the kernel does not tell.
+std::optional<Mapping> mapping_at(Address address);
+
+// Whether mapping_at has to read through /proc/self/maps.
+bool mappings_are_slow();
+
+void close_mappings();
+
+std::optional<Mapping> parse_maps_line(std::string_view line);
+
+}  // namespace memfeed

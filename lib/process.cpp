@@ -1,0 +1,72 @@
+#include "lib/process.hpp"
+
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "lib/mappings.hpp"
+#include "lib/sources.hpp"
+
+namespace memfeed {
+
+constinit Process process;
+constinit memfeed_observer observer = nullptr;
+constinit std::atomic<unsigned> observed_kinds{0};
+
+namespace {
+
+constexpr unsigned being_prepared = ~0U;
+
+// These are inherited.
+unsigned generations = 0;
+bool fork_leaves_pins_behind = false;
+
+// Before Linux 5.12 a fork shares pinned pages with the child, and the parent's next write then
+// moves the parent off them.
+void around_fork_in_parent() {
+  if (fork_leaves_pins_behind && generation() != 0)
+    process.ring.publish({all_memory, MEMFEED_CAUSE_DISCARD, Event::vague});
+}
+
+void after_fork_in_child() {
+  // Emulators, and kernels before 4.14, do not wipe.
+  if (generation() != 0) std::memset(static_cast<void*>(&process), 0, sizeof process);
+  sources::forget_parent();
+  close_mappings();
+}
+
+}  // namespace
+
+void prepare_process() {
+  // Acquire and release order the preparation before any other thread's use.
+  unsigned seen = 0;
+  if (!process.generation.compare_exchange_strong(seen, being_prepared,
+                                                  std::memory_order_acquire)) {
+    while (process.generation.load(std::memory_order_acquire) == being_prepared) sched_yield();
+    return;
+  }
+  if (generations++ == 0) {
+    os::call(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
+    fork_leaves_pins_behind = !os::kernel_is_at_least(5, 12);
+    pthread_atfork(around_fork_in_parent, around_fork_in_parent, after_fork_in_child);
+  } else {
+    // A raw clone runs no fork handler.
+    sources::forget_parent();
+    close_mappings();
+  }
+  process.ring.start_at(std::uint64_t{generations} << 48);
+  process.generation.store(generations, std::memory_order_release);
+}
+
+void tell_observer(unsigned kind, Range range, memfeed_record details) {
+  details.size = sizeof details;
+  details.kind = kind;
+  details.start = range.start;
+  details.end = range.end;
+  const int saved = errno;
+  observer(&details);
+  errno = saved;
+}
+
+}  // namespace memfeed

@@ -1,0 +1,50 @@
+// What hooks and subscribers share. A forked child finds it all zeroed: nothing watched, nothing
+// locked, and a generation that no inherited feed or cache has.
+#pragma once
+
+#include <memfeed/observe.h>
+
+#include "lib/filter.hpp"
+#include "lib/mutex.hpp"
+#include "lib/ring.hpp"
+
+namespace memfeed {
+
+// Aligned to the largest page, so that it is wiped whole and alone.
+struct alignas(65536) Process {
+  // Read by every hooked call or slow path, and seldom written.
+  std::atomic<unsigned> generation{0};
+  std::atomic<unsigned> watching_everything{0};  // how many feeds do
+  std::atomic<unsigned> sources{0};              // the layers that work now
+  std::atomic<bool> hooks_need_trial{false};     // someone else has rewritten libc
+  std::atomic<bool> saw_unhooked_unmap{false};
+  os::Descriptor userfaultfd;
+
+  alignas(64) Mutex lifecycle;  // guards the making and ending of feeds and caches
+  Mutex coverage;               // guards the filter's writer, and the fields below it
+  unsigned subscribers = 0;
+  std::atomic<Position> filter_position{0};
+  os::Futex reading_round{0};  // twice the times gate_reading fell, plus one while someone waits
+
+  Ring<16384> ring;
+  Filter filter;
+};
+
+extern Process process;
+
+// Relaxed: it changes only at a fork and before the first handle is made.
+inline unsigned generation() { return process.generation.load(std::memory_order_relaxed); }
+
+// Prepares `process`, once in each generation. Call it before taking any of its locks.
+void prepare_process();
+
+// The observer outlives a fork. It is set once, before its kinds: acquire pairs with that.
+extern memfeed_observer observer;
+extern std::atomic<unsigned> observed_kinds;
+inline bool is_observed(unsigned kind) {
+  return (observed_kinds.load(std::memory_order_acquire) & kind) != 0;
+}
+// Keeps errno.
+void tell_observer(unsigned kind, Range range, memfeed_record details);
+
+}  // namespace memfeed
