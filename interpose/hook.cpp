@@ -1,0 +1,76 @@
+#include "interpose/hook.hpp"
+
+#include "lib/level.hpp"
+#include "lib/sources.hpp"
+
+namespace memfeed {
+
+constinit std::atomic<Address> trial_address{~Address{0}};
+constinit std::atomic<unsigned> trial_sources{0};
+
+void Hook::observe(const Event& event) const {
+  if (!is_observed(MEMFEED_RECORD_CHANGE) || event.range.empty()) return;
+  memfeed_record record{};
+  record.cause = event.cause;
+  record.call = name_of_syscall(call_.number);
+  tell_observer(MEMFEED_RECORD_CHANGE, event.range, record);
+}
+
+void Hook::publish_if_watched(const Event& event) const {
+  if (event.range.empty()) return;
+  // shmdt only detaches segments, so the watched memory above its address is safe.
+  const Range asked =
+      call_.number == SYS_shmdt ? Range{event.range.start, event.range.start + 1} : event.range;
+  if (wants_everything() || process.filter.may_overlap(asked, process.filter.version()))
+    process.ring.publish(event);
+}
+
+// Publishes before the call, since another thread may be given the address the moment it is free.
+void Hook::announce() {
+  if (starts_a_userfaultfd(call_)) yield_userfaultfd();
+  observe(threats_.events[0]);
+  if (!threats_.events[1].is(Event::vague)) observe(threats_.events[1]);
+
+  for (int index = 0; index < 2; ++index) {
+    Event event = threats_.events[index];
+    if (event.range.empty()) continue;
+    // A call on armed pages waits for the reader thread. This one tells of itself, so take
+    // userfaultfd off its range while it runs. Whoever arms it again after this, it stays armed.
+    if (has_source(MEMFEED_SOURCE_USERFAULTFD) &&
+        (!event.is(Event::vague) || event.cause == MEMFEED_CAUSE_MOVE)) {
+      const Range armed = process.filter.first_verified(event.range);
+      if (!armed.empty() && sources::disarm(armed) == 0) disarmed_[index] = armed;
+    }
+    event.flags |= Event::before;
+    publish_if_watched(event);
+  }
+}
+
+// Publishes after it too, since another thread may have registered the old pages in between.
+void Hook::conclude() {
+  for (int index = 0; index < 2; ++index) {
+    Event event = threats_.events[index];
+    const bool is_source = index == 0 && call_.number == SYS_mremap;
+    if (succeeded_ && (index != 0 || !outcome_.keeps_first) &&
+        (is_source || !event.is(Event::vague)))
+      event.flags = Event::ends;
+
+    // Pieces of a mapping merge again only if all are armed.
+    Range armed = disarmed_[index];
+    if (!armed.empty() && (!event.is(Event::ends) || maps_ordinary_memory(call_))) {
+      const bool grew = is_source && event.is(Event::vague) && !outcome_.fresh.empty();
+      if (grew && armed.end == outcome_.fresh.start) armed.end = outcome_.fresh.end;
+      if (sources::arm(armed) != 0 && has_source(MEMFEED_SOURCE_USERFAULTFD))
+        process.ring.publish({armed, MEMFEED_CAUSE_UNKNOWN, Event::ends | Event::vague});
+    }
+    publish_if_watched(event);
+  }
+  // If these addresses are watched, whatever was there went without a hook's knowledge.
+  const Event fresh{outcome_.fresh, MEMFEED_CAUSE_MAP, Event::ends};
+  observe(fresh);
+  publish_if_watched(fresh);
+
+  if (succeeded_) note_new_code(code_protected_by(call_));
+}
+
+}  // namespace memfeed

@@ -1,0 +1,76 @@
+// What every hook does around its call. It runs inside malloc and in signal handlers, so it takes
+// no lock and allocates nothing. While a call is of no interest it only reads.
+#pragma once
+
+#include "interpose/syscalls.hpp"
+#include "lib/process.hpp"
+
+namespace memfeed {
+
+// Calls `function` and then restores the vector registers, which a syscall leaves alone.
+// Each architecture's sites define it.
+extern "C" void memfeed_call_preserving(void (*function)(void*), void* argument);
+
+// While the layers are on trial, a hook that sees a call on this address adds its source.
+// Relaxed: the same thread makes the call.
+extern std::atomic<Address> trial_address;
+extern std::atomic<unsigned> trial_sources;
+
+// Defined by the trial, which has to be repeated if this is libc's code.
+void note_new_code(Range pages);
+
+class Hook {
+ public:
+  Hook(const Call& call, unsigned source) : call_(call), threats_(threats_of(call)) {
+    if (call.arguments[0] == trial_address.load(std::memory_order_relaxed)) [[unlikely]]
+      trial_sources.fetch_or(source, std::memory_order_relaxed);
+    version_ = process.filter.version();
+    interesting_ = is_wanted(0, version_) || is_wanted(1, version_) || starts_a_userfaultfd(call);
+    if (interesting_) [[unlikely]]
+      memfeed_call_preserving([](void* hook) { static_cast<Hook*>(hook)->announce(); }, this);
+  }
+
+  // `result` is as the kernel gives it.
+  void finish(long result) {
+    // Pairs with the fence of whoever watches: they see this call's effect, or we see their entry.
+    // On x86-64 a call that changes anything has run a locked instruction since.
+#ifndef __x86_64__
+    os::full_fence();
+#endif
+    succeeded_ = succeeded(call_, result);
+    if (succeeded_) outcome_ = outcome_of(call_, threats_, static_cast<Address>(result));
+    const std::uint64_t version = process.filter.version();
+    if (interesting_ || is_wanted(outcome_.fresh, version) || wants_everything() ||
+        (version != version_ && (is_wanted(0, version) || is_wanted(1, version))) ||
+        !code_protected_by(call_).empty()) [[unlikely]]
+      memfeed_call_preserving([](void* hook) { static_cast<Hook*>(hook)->conclude(); }, this);
+  }
+
+ private:
+  // Relaxed: a feed that opens during a call is promised nothing about it.
+  static bool wants_everything() {
+    return process.watching_everything.load(std::memory_order_relaxed) != 0;
+  }
+  static bool is_wanted(Range range, std::uint64_t version) {
+    return !range.empty() && (process.filter.may_overlap(range, version) || wants_everything() ||
+                              is_observed(MEMFEED_RECORD_CHANGE));
+  }
+  [[nodiscard]] bool is_wanted(int threat, std::uint64_t version) const {
+    return is_wanted(threats_.events[threat].range, version);
+  }
+
+  void announce();
+  void conclude();
+  void observe(const Event& event) const;
+  void publish_if_watched(const Event& event) const;
+
+  const Call& call_;
+  const Threats threats_;
+  Outcome outcome_;
+  Range disarmed_[2];
+  std::uint64_t version_;
+  bool interesting_;
+  bool succeeded_ = false;
+};
+
+}  // namespace memfeed

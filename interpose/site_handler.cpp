@@ -1,0 +1,41 @@
+// Built with general registers only: the code around a site expects the others to survive.
+#include "interpose/hook.hpp"
+#include "interpose/sites.hpp"
+
+namespace memfeed::sites {
+namespace {
+
+constinit Root earlier_copy{nullptr};
+
+[[gnu::flatten]] long handle(const Call* call) {
+  Hook hook(*call, MEMFEED_SOURCE_SITES);
+  const auto& [a, b, c, d, e, f] = call->arguments;
+  // Relaxed: it is written before this handler becomes the root, and it points to code.
+  const Handler earlier = earlier_copy.load(std::memory_order_relaxed);
+  const long result = earlier != nullptr ? earlier(call) : os::call(call->number, a, b, c, d, e, f);
+  hook.finish(result);
+  return result;
+}
+
+constinit Root own_root{handle};
+constinit Root* current_root = &own_root;
+constinit bool root_is_settled = false;
+
+}  // namespace
+
+Root& root() {
+  root_is_settled = true;
+  return *current_root;
+}
+
+void join(Root& other_root) {
+  if (root_is_settled) return;
+  root_is_settled = true;
+  current_root = &other_root;
+  Handler earlier = other_root.load();
+  do {
+    earlier_copy.store(earlier);
+  } while (!other_root.compare_exchange_weak(earlier, handle));
+}
+
+}  // namespace memfeed::sites

@@ -1,0 +1,92 @@
+// Chooses the objects whose sites are patched.
+#include "interpose/sites.hpp"
+
+#include <link.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <cstring>
+
+namespace memfeed::sites {
+namespace {
+
+// Relaxed: written once, before any site is patched in it.
+constinit std::atomic<Address> libc_start{0}, libc_end{0};
+
+std::string_view file_name(const dl_phdr_info& object) {
+  const char* slash = std::strrchr(object.dlpi_name, '/');
+  return slash != nullptr ? slash + 1 : object.dlpi_name;
+}
+
+bool is_libc(std::string_view name) {
+  return name.starts_with("libc.so") || name.starts_with("libc-2.") || name.starts_with("ld-musl");
+}
+
+// Scanning everything would fault in gigabytes of code that never enters the kernel. Before glibc
+// 2.34 libpthread discards stacks itself, and UCX's libucm takes over brk.
+bool may_have_sites(std::string_view name, Range code) {
+  const auto allocator = reinterpret_cast<Address>(&std::malloc);
+  return is_libc(name) || code.contains({allocator, allocator + 1}) || name.starts_with("ld-") ||
+         name.starts_with("libpthread") || name.starts_with("libucm.") ||
+         name.find("malloc") != std::string_view::npos;
+}
+
+int patch_object(dl_phdr_info* object, std::size_t /*size*/, void* result) {
+  const char*& why_not = *static_cast<const char**>(result);
+  const std::string_view name = file_name(*object);
+  for (int index = 0; index < object->dlpi_phnum; ++index) {
+    const ElfW(Phdr)& segment = object->dlpi_phdr[index];
+    const Address start = object->dlpi_addr + segment.p_vaddr;
+    const Range code{start, start + segment.p_filesz};
+    if (segment.p_type != PT_LOAD || segment.p_flags != (PF_R | PF_X) ||
+        !may_have_sites(name, code))
+      continue;
+    if (is_libc(name)) {
+      libc_start.store(code.start, std::memory_order_relaxed);
+      libc_end.store(code.end, std::memory_order_relaxed);
+    }
+    if (const char* failure = patch(code)) why_not = failure;
+  }
+  return 0;
+}
+
+}  // namespace
+
+const char* install() {
+  const char* why_not = nullptr;
+  dl_iterate_phdr(patch_object, &why_not);
+  return why_not;
+}
+
+bool overlaps_libc(Range code) {
+  return code.overlaps(
+      {libc_start.load(std::memory_order_relaxed), libc_end.load(std::memory_order_relaxed)});
+}
+
+Range map_near(Range code, std::size_t size, Address reach) {
+  // The kernel's own choice is usually near. Below an executable is better than above, where its
+  // heap grows.
+  const Address stride = std::min(reach / 64, Address{1} << 20);
+  const Address base = code.start & -stride;
+  for (Address attempt = 0; attempt < 2 * (reach / stride); ++attempt) {
+    const Address distance = attempt % (reach / stride) * stride;
+    const bool below = attempt < reach / stride;
+    if (below && distance >= base) continue;
+    const Address hint = attempt == 0 ? 0 : below ? base - distance : base + reach - distance;
+    const long result =
+        os::call(SYS_mmap, hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (os::failed(result)) return {};
+    const Range memory{static_cast<Address>(result), static_cast<Address>(result) + size};
+    if (memory.hull(code).size() < reach) return memory;
+    os::unmap(memory.pointer(), size);
+  }
+  return {};
+}
+
+bool is_only_thread() {
+  struct stat tasks {};
+  return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+}
+
+}  // namespace memfeed::sites
