@@ -1,0 +1,62 @@
+// Finds regions by address. Regions may overlap, but none lies within another; so they are in the
+// same order by start and by end, and each page points to the region that reaches farthest from it.
+#pragma once
+
+#include "cache/region.hpp"
+#include "lib/page_map.hpp"
+
+namespace memfeed {
+
+class Index {
+ public:
+  using Map = PageMap<Region>;
+
+  [[nodiscard]] const Map::Entry* top() const { return map_.top(); }
+  [[nodiscard]] Region* at(Address address) const { return map_.at(address); }
+
+  // Removing what this returns, until it returns null, removes all that overlaps.
+  [[nodiscard]] Region* first(Range pages) const { return map_.first(pages); }
+
+  // A region that lies within `pages` or encloses them.
+  [[nodiscard]] Region* nested(Range pages) const {
+    Region* region = first(pages);
+    if (region != nullptr && region->pages.start < pages.start && region->pages.end < pages.end)
+      region = first({region->indexed_end, pages.end});
+    return region != nullptr && (pages.contains(region->pages) || region->pages.contains(pages))
+               ? region
+               : nullptr;
+  }
+
+  [[nodiscard]] bool reserve() { return map_.reserve(); }
+
+  // Needs a reserve, and nothing nested.
+  void insert(Region* region) {
+    const Range pages = region->pages;
+    Region* other = first(pages);
+    if (other != nullptr && other->pages.start < pages.start) {
+      const Address was_indexed_to = other->indexed_end;
+      other->indexed_end = pages.start;
+      other = first({was_indexed_to, pages.end});
+    }
+    region->indexed_end = other != nullptr ? other->pages.start : pages.end;
+    map_.assign({pages.start, region->indexed_end}, region);
+  }
+
+  // Gives its pages back to the region before it. If memory for that is lacking, returns that
+  // region, which must then be removed too.
+  [[nodiscard]] Region* remove(const Region* region) {
+    const Range indexed{region->pages.start, region->indexed_end};
+    map_.assign(indexed, nullptr);
+    Region* before = at(indexed.start - 1);
+    if (before == nullptr || before->pages.end <= indexed.start) return nullptr;
+    if (!map_.reserve()) return before;
+    before->indexed_end = std::min(before->pages.end, indexed.end);
+    map_.assign({indexed.start, before->indexed_end}, before);
+    return nullptr;
+  }
+
+ private:
+  Map map_;
+};
+
+}  // namespace memfeed
