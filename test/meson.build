@@ -3,6 +3,7 @@ if get_option('tests')
   subdir('unit')
   subdir('system')
   subdir('guest')
+  subdir('cli')
 endif
 if get_option('benchmarks')
   subdir('bench')

@@ -1,0 +1,181 @@
+// Takes stacks from inside malloc and signal handlers.
+#include "cli/agent/stacks.hpp"
+
+#include <fcntl.h>
+#include <link.h>
+#include <memfeed/observe.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <span>
+#include <utility>
+
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+
+namespace memfeed::cli {
+namespace {
+
+struct Code {
+  uintptr_t start, end, bias;
+  uint16_t file;
+};
+
+Spool* spool;
+
+// The thread that is unwinding. It owns all below; libunwind has one lock for all threads anyway.
+std::atomic<pid_t> unwinder;
+std::array<Code, 1024> known_code;
+size_t known_count;
+uintptr_t readable_page;
+std::array<char, PATH_MAX> path;
+
+// The owner may be waiting for ld.so's lock, and this thread may hold it: so it gives up in time.
+bool become_unwinder(pid_t tid) {
+  const uint64_t deadline = nanoseconds_now() + 200'000'000;
+  for (pid_t nobody = 0; !unwinder.compare_exchange_strong(nobody, tid); nobody = 0) {
+    if (nobody == tid || nanoseconds_now() > deadline) return false;
+    const timespec pause{0, 20'000};
+    syscall(SYS_nanosleep, &pause, nullptr);
+  }
+  return true;
+}
+
+// A child must not inherit locks that an unwinding thread holds. If it might, it takes no stacks.
+bool held_for_fork;
+void before_fork() {
+  if (become_unwinder(static_cast<pid_t>(syscall(SYS_gettid)))) held_for_fork = true;
+}
+void after_fork() {
+  if (std::exchange(held_for_fork, false)) unwinder = 0;
+}
+
+// libunwind's own reader tries addresses on a pipe, whose descriptors the program may close and
+// reuse. This call reads the word before it rejects its first argument, and changes nothing.
+int read_word(unw_addr_space_t /*space*/, unw_word_t address, unw_word_t* value, int write,
+              void* /*cursor*/) {
+  const uintptr_t page = address & ~uintptr_t{4095};
+  if (write != 0 || page == 0 || address % sizeof *value != 0) return -UNW_EINVAL;
+  if (page != readable_page) {
+    syscall(SYS_rt_sigprocmask, -1, page, nullptr, _NSIG / 8);
+    if (errno == EFAULT) return -UNW_EINVAL;
+    readable_page = page;
+  }
+  *value = *reinterpret_cast<const unw_word_t*>(address);
+  return 0;
+}
+
+void find_path(const char* name) {
+  path.fill('\0');
+  if (*name == '\0') {
+    syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path.data(), path.size() - 1);
+    return;
+  }
+  const bool relative = *name != '/' && std::strchr(name, '/') != nullptr;
+  const long used = relative ? syscall(SYS_getcwd, path.data(), path.size() - 1) : 0;
+  if (used > 0) path[used - 1] = '/';
+  std::strncat(path.data(), name, path.size() - 1 - std::strlen(path.data()));
+}
+
+// Processes that race may list a file twice, which does no harm.
+uint16_t list_file() {
+  const uint32_t used = std::min<uint32_t>(spool->files_used, spool->files.size() - 1);
+  for (uint32_t file = 1; file <= used; ++file) {
+    if (spool->files[file].ready && spool->files[file].path == path) return file;
+  }
+  const uint32_t file = ++spool->files_used;
+  if (file >= spool->files.size()) return 0;
+  spool->files[file].path = path;
+  spool->files[file].ready = true;
+  return file;
+}
+
+int match_segment(dl_phdr_info* object, size_t /*size*/, void* wanted) {
+  Code& code = *static_cast<Code*>(wanted);
+  for (const auto& segment : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
+    const uintptr_t start = object->dlpi_addr + segment.p_vaddr;
+    if (segment.p_type != PT_LOAD || code.start - start >= segment.p_memsz) continue;
+    find_path(object->dlpi_name);
+    code = {start, start + segment.p_memsz, object->dlpi_addr, list_file()};
+    return 1;
+  }
+  return 0;
+}
+
+const Code* code_in(uintptr_t start, uintptr_t end) {
+  for (const Code& code : std::span{known_code.data(), known_count}) {
+    if (code.start < end && start < code.end) return &code;
+  }
+  return nullptr;
+}
+
+Frame locate(uintptr_t address) {
+  Code code{address, 0, 0, 0};
+  if (const Code* known = code_in(address, address + 1)) {
+    code = *known;
+  } else if (dl_iterate_phdr(match_segment, &code) != 0 && known_count < known_code.size()) {
+    known_code[known_count++] = code;
+  }
+  return {code.file, address - code.bias};
+}
+
+// dlclose frees memory under the lock that unwinding takes, and this thread may be inside malloc.
+bool library_is_closing() {
+#ifdef __GLIBC__
+  return _r_debug.r_state == r_debug::RT_DELETE;
+#else
+  return false;
+#endif
+}
+
+void unwind(Event& event) {
+  static unw_context_t context;  // Kept off the stack, which may be a signal's small one.
+  static unw_cursor_t cursor;
+  readable_page = 0;
+  unw_getcontext(&context);
+  if (unw_init_local(&cursor, &context) != 0) return;
+  while (event.depth < event.frames.size() && unw_step(&cursor) > 0) {
+    unw_word_t address = 0;
+    unw_get_reg(&cursor, UNW_REG_IP, &address);
+    // One before the return address is still in the call's line.
+    if (address != 0) event.frames[event.depth++] = locate(address - 1);
+  }
+}
+
+bool take_stack(Event& event) {
+  if (unwinder == event.tid) return false;
+  // With signals held back, no handler can leave by longjmp, or have its calls taken for ours.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  if (become_unwinder(event.tid)) {
+    if (!library_is_closing()) unwind(event);
+    if (event.cause == MEMFEED_CAUSE_UNMAP && code_in(event.start, event.end) != nullptr) {
+      known_count = 0;  // Another library may take these addresses.
+      unw_flush_cache(unw_local_addr_space, 0, 0);
+    }
+    unwinder = 0;
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return true;
+}
+
+}  // namespace
+
+TakeStack memfeed_start_stacks(Spool& shared) {
+  spool = &shared;
+  // libunwind 1.6 opens its pipe as it starts, on the two lowest free descriptors.
+  std::array<int, 2> lowest{};
+  if (pipe(lowest.data()) != 0) return nullptr;
+  std::ranges::for_each(lowest, close);
+  unw_get_accessors(unw_local_addr_space)->access_mem = read_word;
+  std::ranges::for_each(lowest, close);
+  unw_set_caching_policy(unw_local_addr_space, UNW_CACHE_GLOBAL);  // Per thread, it would malloc.
+  unw_set_cache_size(unw_local_addr_space, 2048, 0);
+  pthread_atfork(before_fork, after_fork, after_fork);
+  return take_stack;
+}
+
+}  // namespace memfeed::cli

@@ -1,0 +1,49 @@
+#include "cli/common/system.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+namespace memfeed::cli {
+
+std::vector<Device> rdma_devices() {
+  std::vector<Device> devices;
+  std::error_code absent;
+  for (const auto& entry :
+       std::filesystem::directory_iterator{"/sys/class/infiniband_verbs", absent}) {
+    Device device{{}, "/dev/infiniband" / entry.path().filename()};
+    if (!(std::ifstream{entry.path() / "ibdev"} >> device.name)) continue;
+    if (access(device.node.c_str(), R_OK | W_OK) != 0) device.error = errno;
+    devices.push_back(device);
+  }
+  return devices;
+}
+
+TrialCache::TrialCache() {
+  memfeed_registrar registrar{};
+  registrar.register_range = [](void*, void* address, size_t, unsigned, void** key) {
+    *key = address;
+    return 0;
+  };
+  registrar.deregister = [](void*, void*) {};
+  if (memfeed_cache_create(&registrar, nullptr, &cache_) < 0) {
+    throw std::runtime_error{memfeed_last_error()};
+  }
+}
+
+bool TrialCache::hits(const void* address, size_t length) {
+  const uint64_t before = stats().hits;
+  memfeed_region* region = nullptr;
+  if (memfeed_cache_acquire(cache_, address, length, 0, &region) < 0) return false;
+  memfeed_cache_release(cache_, region);
+  return stats().hits != before;
+}
+
+memfeed_cache_stats TrialCache::stats() const {
+  memfeed_cache_stats stats = MEMFEED_CACHE_STATS_INIT;
+  memfeed_cache_get_stats(cache_, &stats);
+  return stats;
+}
+
+}  // namespace memfeed::cli

@@ -1,0 +1,62 @@
+// What a job's traces add up to. Its size depends on the ranks, not on the events.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace memfeed::cli {
+
+// The peak of a value in each of a fixed number of spans, which double as time goes on.
+class Timeline {
+ public:
+  void set(double seconds, uint64_t value);
+  void hold_until(double seconds) { set(seconds, value_); }
+  // Nothing if the interval lies outside the time covered.
+  [[nodiscard]] std::optional<uint64_t> peak(double from, double to) const;
+
+ private:
+  std::array<uint64_t, 1024> peaks_{};
+  double span_ = 1e-6;
+  size_t last_ = 0;
+  uint64_t value_ = 0;
+};
+
+struct Totals {
+  uint64_t hits = 0, misses = 0, registrations = 0, evictions = 0, invalidations = 0;
+  uint64_t freed_in_flight = 0, peak_bytes = 0;
+  double registering = 0, saved = 0;  // Seconds.
+
+  [[nodiscard]] double hit_rate() const {
+    return hits != 0 ? static_cast<double>(hits) / static_cast<double>(hits + misses) : 0;
+  }
+};
+
+// A process that used a cache, or a trace in which none did.
+struct Rank : Totals {
+  std::string name, host;
+  uint64_t number = 0, limit = 0;
+  double start = 0, seconds = 0;  // The first is Unix time; `pinned` counts from it.
+  Timeline pinned;
+};
+
+struct Site {
+  uint64_t invalidations = 0, bytes = 0, traces = 0, last_trace = 0;
+};
+
+struct Job {
+  std::string command;
+  std::vector<Rank> ranks;
+  std::map<std::pair<std::string, std::string>, Site> sites;  // By place and call.
+  std::vector<std::string> incomplete;                        // A sentence for each such file.
+  uint64_t traces = 0, events = 0, memory_events = 0, lost = 0;
+};
+
+// Throws if a file is not a trace. Shows progress on stderr.
+Job read_job(const std::vector<std::string>& files);
+
+}  // namespace memfeed::cli
