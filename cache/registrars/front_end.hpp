@@ -17,20 +17,17 @@ inline int fail(int error, const char* call, const char* remedy) {
   return memfeed_set_error(-error, message);
 }
 
-// Options from a later header are understood as long as their new fields are unset.
-inline int copy_options(const memfeed_cache_options* given, memfeed_cache_options& copy) {
-  copy = MEMFEED_CACHE_OPTIONS_INIT;
-  if (given == nullptr) return 0;
-  if (given->size < sizeof copy || given->size > 4096) {
-    return memfeed_set_error(-EINVAL, "bad options size: start from MEMFEED_CACHE_OPTIONS_INIT");
+// The caller's options, to be amended. Their size and any fields of a later header are kept as
+// they are, for memfeed_cache_create to judge; it takes up to 4096 bytes.
+struct OptionsCopy : memfeed_cache_options {
+  explicit OptionsCopy(const memfeed_cache_options* given)
+      : memfeed_cache_options MEMFEED_CACHE_OPTIONS_INIT {
+    if (given == nullptr) return;
+    const size_t bytes = given->size <= sizeof *this ? given->size : 0;
+    std::memcpy(static_cast<void*>(this), given, std::max(bytes, sizeof size));
   }
-  const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + sizeof copy, bytes + given->size, [](char byte) { return byte != 0; })) {
-    return memfeed_set_error(-EINVAL, "the options set a field that needs a later memfeed");
-  }
-  copy = *given;
-  copy.size = sizeof copy;
-  return 0;
-}
+
+  char later_fields[4096 - sizeof(memfeed_cache_options)]{};
+};
 
 }  // namespace memfeed::registrars

@@ -11,7 +11,7 @@ foreach kind : ['verbs', 'uring']
     dependencies: [memfeed_dep, device_dep],
     cpp_args: ['-fno-exceptions', '-fno-rtti'],
     gnu_symbol_visibility: 'inlineshidden',
-    link_args: ['-Wl,--version-script=' + meson.current_source_dir() / kind + '.map', '-Wl,--unresolved-symbols=ignore-all'],
+    link_args: ['-Wl,--version-script=' + meson.current_source_dir() / kind + '.map'],
     link_depends: kind + '.map',
     link_language: 'c',
     version: meson.project_version(),

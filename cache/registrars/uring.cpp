@@ -14,8 +14,8 @@
 
 namespace {
 
-using memfeed::registrars::copy_options;
 using memfeed::registrars::fail;
+using memfeed::registrars::OptionsCopy;
 
 // The kernel's limits, and flags that older headers lack.
 constexpr size_t max_slots = 16384;
@@ -174,8 +174,7 @@ void destroy(void* context) {
 int memfeed_uring_cache_create(io_uring* ring, const memfeed_cache_options* options_or_null,
                                memfeed_cache** out) {
   if (ring == nullptr) return memfeed_set_error(-EINVAL, "the ring is null");
-  memfeed_cache_options options;
-  if (const int error = copy_options(options_or_null, options)) return error;
+  OptionsCopy options(options_or_null);
   if ((ring->flags & setup_single_issuer) != 0) options.flags |= MEMFEED_CACHE_CALLER_THREADS;
   if (options.max_regions > max_slots) options.max_regions = max_slots;
   const size_t slots = options.max_regions != 0 ? options.max_regions : max_slots;

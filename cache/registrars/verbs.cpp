@@ -6,8 +6,8 @@
 
 namespace {
 
-using memfeed::registrars::copy_options;
 using memfeed::registrars::fail;
+using memfeed::registrars::OptionsCopy;
 
 static_assert(int{MEMFEED_ACCESS_LOCAL_WRITE} == IBV_ACCESS_LOCAL_WRITE &&
                   int{MEMFEED_ACCESS_REMOTE_WRITE} == IBV_ACCESS_REMOTE_WRITE &&
@@ -44,8 +44,7 @@ void deregister(void* /*pd*/, void* key) { ibv_dereg_mr(static_cast<ibv_mr*>(key
 int memfeed_verbs_cache_create(ibv_pd* pd, const memfeed_cache_options* options_or_null,
                                memfeed_cache** out) {
   if (pd == nullptr) return memfeed_set_error(-EINVAL, "the protection domain is null");
-  memfeed_cache_options options;
-  if (const int error = copy_options(options_or_null, options)) return error;
+  OptionsCopy options(options_or_null);
   if (options.device_regions == 0) {
     ibv_device_attr device{};
     if (const int error = ibv_query_device(pd->context, &device)) {
