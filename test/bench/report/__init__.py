@@ -1,0 +1,1 @@
+"""Runs the benchmark programs in turns, and reports on them. Start it through tools/bench."""
