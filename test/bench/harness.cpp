@@ -20,6 +20,7 @@
 #include <set>
 #include <span>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace bench {
@@ -82,6 +83,11 @@ void bind_to(int core) {
   CPU_ZERO(&set);
   CPU_SET(core, &set);
   require(sched_setaffinity(0, sizeof set, &set) == 0, "sched_setaffinity failed");
+}
+
+double quartile(std::vector<double>& samples, std::size_t which) {
+  std::sort(samples.begin(), samples.end());
+  return samples[samples.size() * which / 4];
 }
 
 Nanoseconds time_of(const Batch& batch, std::size_t count) {
@@ -194,19 +200,20 @@ double Timer::operator()() {
 }
 
 double Timer::less(const Batch& baseline) {
-  std::vector<double> samples;
+  std::vector<double> times;
+  std::vector<double> baseline_times;
   const auto end = Clock::now() + 12ms;
-  while (samples.size() < 3 || Clock::now() < end) {
+  while (times.size() < 3 || Clock::now() < end) {
     const Nanoseconds time = time_of(batch_, count_);
     operations_ += count_;
-    if (time < 600us) {
+    if (time < 500us) {
       count_ *= 2;
-    } else {
-      samples.push_back((time - time_of(baseline, count_)).count() / static_cast<double>(count_));
+      continue;
     }
+    times.push_back(time.count() / static_cast<double>(count_));
+    baseline_times.push_back(time_of(baseline, count_).count() / static_cast<double>(count_));
   }
-  std::sort(samples.begin(), samples.end());
-  return samples[samples.size() / 2];
+  return quartile(times, 1) - quartile(baseline_times, 1);
 }
 
 Nanoseconds run_team(std::size_t threads, const std::function<void(std::size_t)>& work) {
@@ -237,17 +244,36 @@ Nanoseconds run_team(std::size_t threads, const std::function<void(std::size_t)>
 
 double time_team(std::size_t threads, const std::function<void(std::size_t, std::size_t)>& batch) {
   const std::size_t cores = std::min(threads, allowed_cores().size());
-  const auto length = threads > cores ? 60ms : 5ms;
-  constexpr std::size_t count = 1024;
-  std::atomic<std::size_t> total = 0;
-  const Nanoseconds wall = run_team(threads, [&](std::size_t thread) {
-    std::size_t done = 0;
-    for (const auto end = Clock::now() + length; Clock::now() < end; done += count) {
-      batch(thread, count);
+  // Threads that outnumber the cores never all run at once, so they have one long window.
+  const bool crowded = threads > cores;
+  const Clock::duration window = crowded ? 100ms : 500us;
+  const int windows = crowded ? 1 : 24;
+  std::vector<double> times;
+  while (times.empty()) {
+    std::vector<std::vector<std::size_t>> done(threads, std::vector<std::size_t>(windows));
+    const auto begin = Clock::now() + (crowded ? 20ms : 1ms);
+    run_team(threads, [&](std::size_t thread) {
+      std::size_t count = 16;
+      for (auto last = Clock::now();;) {
+        batch(thread, count);
+        const auto now = Clock::now();
+        if (now >= begin + windows * window) break;
+        if (now >= begin) done[thread][(now - begin) / window] += count;
+        if (now - std::exchange(last, now) < 10us) count *= 2;
+      }
+    });
+    for (int i = 0; i < windows; ++i) {
+      std::size_t total = 0;
+      std::size_t active = 0;
+      for (const auto& counts : done) {
+        total += counts[i];
+        active += counts[i] != 0 ? 1 : 0;
+      }
+      // Where other work took a core for the whole window, there was no contention to measure.
+      if (active >= cores) times.push_back(Nanoseconds(window * cores).count() / total);
     }
-    total += done;
-  });
-  return wall.count() * static_cast<double>(cores) / static_cast<double>(total);
+  }
+  return quartile(times, 2);
 }
 
 }  // namespace bench

@@ -53,7 +53,7 @@ std::size_t resident_bytes();
 // Does the operation `count` times.
 using Batch = std::function<void(std::size_t count)>;
 
-// Times batches of about a millisecond. Their median leaves out those that were preempted.
+// Times batches of about a millisecond. Their lower quartile leaves out those that were preempted.
 class Timer {
  public:
   explicit Timer(Batch batch) : batch_(std::move(batch)) {}
