@@ -58,7 +58,7 @@ Event new_event(unsigned kind) {
   event.kind = kind;
   event.time = nanoseconds_now();
   event.pid = getpid();
-  event.tid = static_cast<pid_t>(syscall(SYS_gettid));
+  event.tid = thread_id();
   return event;
 }
 
@@ -96,10 +96,8 @@ void send(const memfeed_record& record) {
 
 void observe(const memfeed_record* record) {
   if (spool->closed) return;
-  const int saved_errno = errno;
   if (record->kind == MEMFEED_RECORD_ACQUIRE) count_acquire(record->hits != 0);
   if (record->kind != MEMFEED_RECORD_ACQUIRE || spool->diagnose) send(*record);
-  errno = saved_errno;
 }
 
 void announce_process() {

@@ -26,6 +26,14 @@ inline uint64_t nanoseconds_now(clockid_t clock = CLOCK_MONOTONIC) {
   return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
 }
 
+inline pid_t thread_id() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+// libc's nanosleep is a cancellation point.
+inline void nap(long nanoseconds) {
+  const timespec pause{0, nanoseconds};
+  syscall(SYS_nanosleep, &pause, nullptr);
+}
+
 // A place in an ELF file, which still means something once the process is gone.
 struct Frame {
   uint64_t file : 16;     // Index in Spool::files; 0 if the code is in no file.
@@ -119,8 +127,7 @@ struct Spool {
       if (closed || gave_up_at == taken + 1) return false;
       if (began == 0) began = nanoseconds_now();
       if (nanoseconds_now() - began > 2'000'000'000) gave_up_at = taken + 1;
-      const timespec pause{0, 200'000};
-      syscall(SYS_nanosleep, &pause, nullptr);  // libc's wrapper is a cancellation point.
+      nap(200'000);
     }
   }
 };

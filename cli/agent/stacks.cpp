@@ -25,32 +25,37 @@ struct Code {
 
 Spool* spool;
 
-// The thread that is unwinding. It owns all below; libunwind has one lock for all threads anyway.
+std::atomic<uint64_t> turns;  // How often `unwinder` has been taken.
+bool inherited_locks;
+
+// The thread that is unwinding, or minus one that is forking. It owns all below; libunwind has one
+// lock for all threads anyway.
 std::atomic<pid_t> unwinder;
 std::array<Code, 1024> known_code;
 size_t known_count;
 uintptr_t readable_page;
 std::array<char, PATH_MAX> path;
 
-// The owner may be waiting for ld.so's lock, and this thread may hold it: so it gives up in time.
-bool become_unwinder(pid_t tid) {
-  const uint64_t deadline = nanoseconds_now() + 200'000'000;
-  for (pid_t nobody = 0; !unwinder.compare_exchange_strong(nobody, tid); nobody = 0) {
-    if (nobody == tid || nanoseconds_now() > deadline) return false;
-    const timespec pause{0, 20'000};
-    syscall(SYS_nanosleep, &pause, nullptr);
+// The owner may be waiting for a lock that this thread holds: ld.so's, or in fork, malloc's. So
+// the wait ends if the owner does not move.
+bool become_unwinder(pid_t id) {
+  uint64_t since = 0, turn = turns - 1;
+  for (pid_t owner = 0; !unwinder.compare_exchange_strong(owner, id); owner = 0) {
+    if (const uint64_t now = turns; std::exchange(turn, now) != now) since = nanoseconds_now();
+    if (nanoseconds_now() - since > (owner < 0 ? 5'000'000 : 200'000'000)) return false;
+    nap(20'000);
   }
+  ++turns;
   return true;
 }
 
-// A child must not inherit locks that an unwinding thread holds. If it might, it takes no stacks.
-bool held_for_fork;
-void before_fork() {
-  if (become_unwinder(static_cast<pid_t>(syscall(SYS_gettid)))) held_for_fork = true;
+// A child must not inherit the locks of an unwinding thread. If it has, it takes no stacks.
+void before_fork() { become_unwinder(-thread_id()); }
+void in_parent() {
+  pid_t mine = -thread_id();
+  unwinder.compare_exchange_strong(mine, 0);
 }
-void after_fork() {
-  if (std::exchange(held_for_fork, false)) unwinder = 0;
-}
+void in_child() { inherited_locks |= unwinder.exchange(0) > 0; }
 
 // libunwind's own reader tries addresses on a pipe, whose descriptors the program may close and
 // reuse. This call reads the word before it rejects its first argument, and changes nothing.
@@ -146,6 +151,7 @@ void unwind(Event& event) {
 
 bool take_stack(Event& event) {
   if (unwinder == event.tid) return false;
+  if (unwinder == -event.tid || inherited_locks) return true;
   // With signals held back, no handler can leave by longjmp, or have its calls taken for ours.
   sigset_t all, before;
   sigfillset(&all);
@@ -174,7 +180,7 @@ TakeStack memfeed_start_stacks(Spool& shared) {
   std::ranges::for_each(lowest, close);
   unw_set_caching_policy(unw_local_addr_space, UNW_CACHE_GLOBAL);  // Per thread, it would malloc.
   unw_set_cache_size(unw_local_addr_space, 2048, 0);
-  pthread_atfork(before_fork, after_fork, after_fork);
+  pthread_atfork(before_fork, in_parent, in_child);
   return take_stack;
 }
 
