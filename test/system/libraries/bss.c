@@ -1,0 +1,2 @@
+/* A library whose .bss goes away with dlclose. */
+char zeroes[1 << 20];

@@ -1,0 +1,245 @@
+// Which memory is cached, and what memfeed remembers of a mapping as the program reshapes it.
+#include <fcntl.h>
+
+#include <cstring>
+#include <thread>
+
+#include "test/support/subjects.hpp"
+
+namespace memfeed::test {
+namespace {
+
+void require_never_kept(Cache& cache, char* address, std::size_t length) {
+  const std::size_t before = cache.device.regions;
+  for (int use = 0; use < 3; ++use) {
+    cache.key_for(address, length, 0);
+    REQUIRE_THAT(cache.device.regions, <=, before);
+  }
+  REQUIRE(cache.key_for(address, length, 0) != cache.key_for(address, length, 0));
+}
+
+// CUDA's device memory is an inaccessible reservation. Managed memory is a shared mapping of the
+// driver's device file laid over one, and pinned host memory is a shared mapping of /dev/zero.
+const CaseOn gpu(every_system(), "mappings/memory shaped like a GPU's is never kept", [] {
+  Cache cache(Device::counting);
+  const int device_file = open("/dev/zero", O_RDWR);
+  char* reserved = map(4 * MiB, PROT_NONE, anonymous | MAP_NORESERVE);
+  require_never_kept(cache, reserved, MiB);
+  require_never_kept(
+      cache, map(MiB, read_write, MAP_SHARED | MAP_FIXED, device_file, reserved + MiB), MiB);
+  require_never_kept(cache, map(MiB, read_write, MAP_SHARED, device_file), MiB);
+
+  // Also where ordinary memory has just been.
+  char* reused = map_apart(2 * page);
+  cache.warm(reused, page);
+  map(page, PROT_NONE, anonymous | MAP_FIXED, -1, reused + page);
+  require_never_kept(cache, reused + page, page);
+  require_never_kept(cache, reused, 2 * page);
+  cache.require_working();
+});
+
+const CaseOn files(every_system(), "mappings/a range with a file in it is never kept", [] {
+  Cache cache(Device::counting);
+  const int program = open("/proc/self/exe", O_RDONLY);
+  for (std::size_t position = 0; position < 3; ++position) {
+    char* buffer = map_apart(3 * page);
+    map(page, read_write, MAP_PRIVATE | MAP_FIXED, program, buffer + position * page);
+    require_never_kept(cache, buffer, 3 * page);
+  }
+  // A name that imitates the line of an anonymous mapping.
+  const int disguised = memfd_create("x\n0-0 rw-p 00000000 00:00 0 [heap]", 0);
+  REQUIRE(ftruncate(disguised, page) == 0);
+  require_never_kept(cache, map(page, read_write, MAP_PRIVATE, disguised), page);
+  cache.require_working();
+});
+
+const CaseOn ordinary(every_system(), "mappings/the heap, the stack and .bss are cached", [] {
+  Cache cache;
+  static char zeroes[256 * KiB];
+  char stack[256];
+  std::vector<char> heap(256);
+  for (char* buffer : {zeroes + 128 * KiB, stack, heap.data()}) cache.warm(buffer, 256);
+  char* two_mappings = map_apart(2 * page);
+  REQUIRE(madvise(two_mappings, page, MADV_DONTDUMP) == 0);
+  cache.warm(two_mappings, 2 * page);
+});
+
+const CaseOn harmless(each_level(), "mappings/calls that keep the pages keep the key", [] {
+  Cache cache;
+  char* buffer = map_apart(6 * page) + page;
+  void* key = cache.warm(buffer, 4 * page);
+  for (const int advice : {MADV_NORMAL, MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTFORK,
+                           MADV_DOFORK, MADV_DONTDUMP, MADV_DODUMP, MADV_NOHUGEPAGE}) {
+    madvise(buffer, 4 * page, advice);
+    REQUIRE(cache.transfer(buffer, 4 * page) == key);
+  }
+  REQUIRE(mprotect(buffer, page, PROT_READ) == 0 && mprotect(buffer, page, read_write) == 0);
+  REQUIRE(munmap(buffer - page, page) == 0);
+  discard(buffer + 4 * page, page);
+  REQUIRE(cache.transfer(buffer, 4 * page) == key);
+});
+
+const CaseOn doubtful(each_level(), "mappings/MADV_FREE and unknown advice count as discards", [] {
+  Cache cache;
+  char* buffer = map_apart(page);
+  for (const int advice : {MADV_FREE, 9999}) {
+    void* key = cache.warm(buffer, page);
+    madvise(buffer, page, advice);
+    REQUIRE(cache.transfer(buffer, page) != key);
+  }
+});
+
+// Memfeed has seen the mapping through its first page. Each of these then changes what the third
+// page is, or does something to it that might end its being watched.
+struct Reshaping {
+  const char* name;
+  bool hooked;
+  char* (*apply)(char* third_page);  // returns the page to use afterwards
+};
+
+const Reshaping reshapings[] = {
+    {"a discard", true, [](char* at) { return discard(at, page), at; }},
+    {"an unmap", true, [](char* at) { return replace(at, page), at; }},
+    {"an unhooked unmap", false, [](char* at) { return replace_unhooked(at, page), at; }},
+    {"MAP_FIXED", true,
+     [](char* at) { return map(page, read_write, anonymous | MAP_FIXED, -1, at); }},
+    {"a failed munmap", true, [](char* at) { return munmap(at + 1, page), at; }},
+    {"a failed MAP_FIXED", true,
+     [](char* at) { return mmap(at, page, read_write, MAP_PRIVATE | MAP_FIXED, -1, 0), at; }},
+    {"a failed mremap", true, [](char* at) { return mremap(at, page, 2 * page, 0), at; }},
+    {"a failed madvise", true, [](char* at) { return madvise(at, page, MADV_REMOVE), at; }},
+    {"mprotect", true,
+     [](char* at) { return mprotect(at, page, PROT_NONE), mprotect(at, page, read_write), at; }},
+    {"a move", true,
+     [](char* at) {
+       return static_cast<char*>(
+           mremap(at, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, map_apart(page)));
+     }},
+    {"a move onto it", true,
+     [](char* at) {
+       return mremap(map_apart(page), page, page, MREMAP_MAYMOVE | MREMAP_FIXED, at), at;
+     }},
+    {"MREMAP_DONTUNMAP", true,
+     [](char* at) {
+       return mremap(at, page, page, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, nullptr), at;
+     }},
+    {"shrinking and growing", true,
+     [](char* at) {
+       char* start = at - 2 * page;
+       REQUIRE(mremap(start, 4 * page, page, 0) == start &&
+               mremap(start, page, 4 * page, 0) == start);
+       return at;
+     }},
+    {"a fork", true, [](char* at) { return in_child([=] { munmap(at, page); }), at; }},
+};
+
+void check_reshaping(const Reshaping& reshaping) {
+  Cache cache;
+  for (const bool cached_before : {false, true}) {
+    char* memory = map_apart(4 * page);
+    cache.warm(memory, page);
+    if (cached_before) cache.warm(memory + 2 * page, page);
+    char* buffer = reshaping.apply(memory + 2 * page);
+    for (char* each : {buffer, memory}) {
+      cache.warm(each, page);
+      this_system().sees_unhooked() ? discard_unhooked(each, page) : discard(each, page);
+      cache.warm(each, page);
+    }
+  }
+}
+
+const bool added = [] {
+  for (const Reshaping& reshaping : reshapings) {
+    const CaseOn each(reshaping.hooked ? main_systems() : systems_with_userfaultfd(),
+                      std::string("mappings/still watched after ") + reshaping.name,
+                      [&] { check_reshaping(reshaping); });
+  }
+  return true;
+}();
+
+const CaseOn becomes_file(every_system(), "mappings/an uncached part becomes a file", [] {
+  Cache cache;
+  const int file = memory_file(page);
+  for (const bool hooked : {true, false}) {
+    if (!hooked && !this_system().sees_unhooked()) break;
+    char *memory = map_apart(4 * MiB), *part = memory + 3 * MiB;
+    cache.warm(memory, page);
+    constexpr int flags = MAP_SHARED | MAP_FIXED;
+    hooked ? number(map(page, read_write, flags, file, part))
+           : inline_syscall(SYS_mmap, part, page, read_write, flags, file, 0);
+    cache.transfer(part, page);
+    REQUIRE(ftruncate(file, 0) == 0 && ftruncate(file, page) == 0);
+    cache.transfer(part, page);
+  }
+});
+
+const CaseOn growing(main_systems(), "mappings/mremap of a mapping with cached parts", [] {
+  Cache cache;
+  for (const bool written_first : {false, true}) {
+    for (auto* change : {+[](char*, std::size_t) {}, discard, discard_unhooked}) {
+      char* memory = map_apart(16 * page);
+      if (written_first) std::memset(memory, 1, 16 * page);
+      cache.warm(memory + 2 * page, 2 * page);
+      cache.warm(memory + 9 * page, page);
+      change(memory + 3 * page, 4 * page);
+      std::memset(memory, 2, 16 * page);
+      char* moved = static_cast<char*>(mremap(memory, 16 * page, 32 * page, MREMAP_MAYMOVE));
+      REQUIRE(moved != MAP_FAILED && moved[3 * page] == 2);
+      cache.warm(moved + 15 * page, 2 * page);
+    }
+  }
+});
+
+const CaseOn touched_in_discard(main_systems(), "mappings/discards among writers split nothing",
+                                [] {
+                                  Cache cache(Device::counting);
+                                  constexpr std::size_t parts = 64;
+                                  char* memory = map_apart(parts * page);
+                                  race(3, [&](unsigned thread) {
+                                    for (std::size_t part = thread; part < parts; part += 3) {
+                                      cache.key_for(memory + part * page, page);
+                                      discard(memory + part * page, page);
+                                      memory[(part + 1) % parts * page + thread] = 1;
+                                    }
+                                  });
+                                  REQUIRE(mremap(memory, parts * page, 2 * parts * page,
+                                                 MREMAP_MAYMOVE) != MAP_FAILED);
+                                });
+
+const CaseOn heaps(each_level(), "mappings/heaps that grow stay in few mappings", [] {
+  Cache cache(Device::counting, {.regions = 100});
+  const auto grow = [&] {
+    const long before = count_mappings();
+    std::vector<std::vector<char>> blocks;
+    for (int block = 0; block < 500; ++block)
+      cache.warm(blocks.emplace_back(100 * KiB).data(), 100 * KiB);
+    REQUIRE_THAT(count_mappings(), <, before + 50);
+  };
+  grow();
+  std::jthread{grow};
+});
+
+// Without memfeed the kernel merges neighbours, so a program can have this many.
+const CaseOn neighbours(each_level(), "mappings/70,000 small mappings, each one cached", [] {
+  Cache cache(Device::counting, {.regions = 100});
+  for (int mapping = 0; mapping < 70'000; ++mapping) cache.key_for(map(page), page);
+  note("mappings", count_mappings());
+  cache.require_working();
+});
+
+const CaseOn scattered(each_level(), "mappings/60,000 scattered regions split nothing", [] {
+  constexpr std::size_t regions = 60'000;
+  Cache cache(Device::counting, {.bytes = regions * page});
+  char* memory = map_apart(2 * regions * page);
+  const long before = count_mappings();
+  for (std::size_t index = 0; index < regions; ++index)
+    cache.key_for(memory + 2 * index * page, page);
+  for (std::size_t index = 0; index < regions; index += 60)
+    discard(memory + 2 * index * page, page);
+  REQUIRE_THAT(count_mappings(), <, before + 500);
+  cache.key_for(memory + 2 * page, page);
+  REQUIRE_THAT(cache.device.registrations, ==, regions);
+});
+
+}  // namespace
+}  // namespace memfeed::test
