@@ -206,7 +206,7 @@ double Timer::less(const Batch& baseline) {
   while (times.size() < 3 || Clock::now() < end) {
     const Nanoseconds time = time_of(batch_, count_);
     operations_ += count_;
-    if (time < 500us) {
+    if (time < least_) {
       count_ *= 2;
       continue;
     }

@@ -56,7 +56,8 @@ using Batch = std::function<void(std::size_t count)>;
 // Times batches of about a millisecond. Their lower quartile leaves out those that were preempted.
 class Timer {
  public:
-  explicit Timer(Batch batch) : batch_(std::move(batch)) {}
+  explicit Timer(Batch batch, Clock::duration least = 500us)
+      : batch_(std::move(batch)), least_(least) {}
 
   // Nanoseconds for one operation.
   double operator()();
@@ -67,6 +68,7 @@ class Timer {
 
  private:
   Batch batch_;
+  Clock::duration least_;
   std::size_t count_ = 1, operations_ = 0;
 };
 

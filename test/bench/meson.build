@@ -33,7 +33,7 @@ foreach peer, libraries : bench_peers
                                dependencies: [bench_harness_dep, libraries])
 endforeach
 
-foreach name, libraries : {'feed': []}
+foreach name, libraries : {'feed': [], 'front_ends': [memfeed_uring_dep, memfeed_verbs_dep]}
   program = executable('bench-' + name.replace('_', '-'), name + '.cpp',
                        dependencies: [bench_harness_dep, memfeed_dep, libraries])
   if not is_disabler(program)

@@ -222,13 +222,15 @@ void unrelated() {
   Warm<P> warm(16);
   // A hole of one page, which nothing else in the process is likely to fill.
   std::byte* const address = reserve(16 * mib) + 8 * mib;
-  Timer timer([&](std::size_t count) {
-    // No wrapper here: after a system call, each further return can be mispredicted.
-    for (; count != 0; --count) {
-      require((unmaps ? munmap(address, page) : madvise(address, page, MADV_DONTNEED)) == 0,
-              "the call failed");
-    }
-  });
+  Timer timer(
+      [&](std::size_t count) {
+        // No wrapper here: after a system call, each further return can be mispredicted.
+        for (; count != 0; --count) {
+          require((unmaps ? munmap(address, page) : madvise(address, page, MADV_DONTNEED)) == 0,
+                  "the call failed");
+        }
+      },
+      30us);
   warm.serve_hits([&] {
     return timer.less([&](std::size_t count) {
       for (; count != 0; --count) {
