@@ -4,7 +4,7 @@ project(
   meson_version: '>= 0.61',
   default_options: [
     'c_std=c99', 'cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2',
-    'wrap_mode=nodownload',
+    'default_library=both', 'wrap_mode=nodownload',
   ],
 )
 
@@ -13,6 +13,11 @@ pkgconfig = import('pkgconfig')
 public_includes = include_directories('include')
 # Private headers are included by their path from the root, which shows their layer.
 private_includes = include_directories('.')
+
+library_kinds = [get_option('default_library')]
+if library_kinds == ['both']
+  library_kinds = ['static', 'shared']
+endif
 
 threads_dep = dependency('threads')
 verbs_dep = dependency('libibverbs', required: get_option('verbs'), disabler: true)

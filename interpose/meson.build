@@ -1,20 +1,39 @@
 interpose_sources = files('hook.cpp', 'sites.cpp', 'trial.cpp', 'userfaultfd.cpp')
-interpose_deps = []
 
+# The shared library and the archive each have their own sites, since they may differ in decoder.
+architecture = host_machine.cpu_family()
 sites_option = get_option('sites').require(
-  host_machine.cpu_family() == 'x86_64',
+  architecture in ['x86_64', 'aarch64'],
   error_message: 'syscall sites are not written for this architecture',
 )
-zydis_dep = cpp.find_library('Zydis', has_headers: 'Zydis/Zydis.h', required: sites_option)
-if zydis_dep.found() and cpp.has_header_symbol(
-  'Zydis/Zydis.h', 'ZydisDecoderDecodeInstruction', required: sites_option,
-)
-  interpose_sources += files('sites_x86_64.cpp', 'stubs_x86_64.S')
-  interpose_deps += zydis_dep
-else
-  warning('Without Zydis 4 (libzydis-dev) no syscall site is patched, and each hit costs an ioctl.')
-  interpose_sources += files('sites_none.cpp')
-endif
+site_sources = {}
+site_deps = {}
+archive_decoder = ''
+foreach kind : library_kinds
+  sources = ['patch.cpp', 'sites_@0@.cpp'.format(architecture), 'stubs_@0@.S'.format(architecture)]
+  decoder = []
+  if sites_option.disabled()
+    sources = ['sites_none.cpp']
+  elif architecture == 'x86_64'
+    decoder = cpp.find_library('Zydis', static: kind == 'static', required: false)
+    if decoder.found() and cpp.has_header_symbol('Zydis/Zydis.h', 'ZydisDecoderDecodeInstruction')
+      sources += 'decoder_zydis.cpp'
+    else
+      decoder = dependency('capstone', required: sites_option, include_type: 'system')
+      sources += 'decoder_capstone.cpp'
+    endif
+    if not decoder.found()
+      warning('Without Zydis 4 or Capstone (libcapstone-dev) the', kind,
+              'library patches no syscall site, and each hit costs an ioctl.')
+      sources = ['sites_none.cpp']
+      decoder = []
+    elif kind == 'static'
+      archive_decoder = 'decoder_zydis.cpp' in sources ? 'Zydis' : 'capstone'
+    endif
+  endif
+  site_sources += {kind: files(sources)}
+  site_deps += {kind: decoder}
+endforeach
 
 # Whatever the build type, these two rely on the optimiser: the handler must inline all that it
 # calls, and the shim's syscall() must leave by a tail call.
@@ -35,4 +54,4 @@ foreach name, arguments : {
     ).extract_all_objects(recursive: false),
   }
 endforeach
-no_symbols_sources = files('no_symbols.cpp')
+archive_sources = files('archive.cpp')

@@ -1,10 +1,6 @@
 // Chooses the objects whose sites are patched.
 #include "interpose/sites.hpp"
 
-#include <link.h>
-#include <sys/auxv.h>
-#include <sys/stat.h>
-
 #include <cstdlib>
 #include <cstring>
 
@@ -46,14 +42,20 @@ int patch_object(dl_phdr_info* object, std::size_t /*size*/, void* result) {
       libc_start.store(code.start, std::memory_order_relaxed);
       libc_end.store(code.end, std::memory_order_relaxed);
     }
-    if (const char* failure = patch(code)) why_not = failure;
+    if (const char* failure = patch(code, *object)) why_not = failure;
   }
   return 0;
+}
+
+int is_valgrind(dl_phdr_info* object, std::size_t /*size*/, void* /*unused*/) {
+  return static_cast<int>(file_name(*object).starts_with("vgpreload_"));
 }
 
 }  // namespace
 
 const char* install() {
+  // The sites would pass their trial, but its allocator is outside the program.
+  if (dl_iterate_phdr(is_valgrind, nullptr) != 0) return "valgrind unmaps memory past every hook";
   const char* why_not = nullptr;
   dl_iterate_phdr(patch_object, &why_not);
   return why_not;
@@ -62,31 +64,6 @@ const char* install() {
 bool overlaps_libc(Range code) {
   return code.overlaps(
       {libc_start.load(std::memory_order_relaxed), libc_end.load(std::memory_order_relaxed)});
-}
-
-Range map_near(Range code, std::size_t size, Address reach) {
-  // The kernel's own choice is usually near. Below an executable is better than above, where its
-  // heap grows.
-  const Address stride = std::min(reach / 64, Address{1} << 20);
-  const Address base = code.start & -stride;
-  for (Address attempt = 0; attempt < 2 * (reach / stride); ++attempt) {
-    const Address distance = attempt % (reach / stride) * stride;
-    const bool below = attempt < reach / stride;
-    if (below && distance >= base) continue;
-    const Address hint = attempt == 0 ? 0 : below ? base - distance : base + reach - distance;
-    const long result =
-        os::call(SYS_mmap, hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (os::failed(result)) return {};
-    const Range memory{static_cast<Address>(result), static_cast<Address>(result) + size};
-    if (memory.hull(code).size() < reach) return memory;
-    os::unmap(memory.pointer(), size);
-  }
-  return {};
-}
-
-bool is_only_thread() {
-  struct stat tasks {};
-  return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
 }
 
 }  // namespace memfeed::sites

@@ -1,6 +1,8 @@
 // Syscall sites: the places in libc, ld.so and the allocator that enter the kernel themselves.
 #pragma once
 
+#include <link.h>
+
 #include "interpose/syscalls.hpp"
 
 namespace memfeed::sites {
@@ -18,12 +20,7 @@ using Root = std::atomic<Handler>;
 Root& root();
 void join(Root& other_root);
 
-// Each architecture defines this. It patches one executable segment, and returns why a site could
-// not be patched, or null.
-const char* patch(Range code);
-
-// For the architectures: zeroed, writable memory within `reach` of all of `code`; empty on failure.
-Range map_near(Range code, std::size_t size, Address reach);
-bool is_only_thread();
+// Patches one executable segment of `object`. Returns why a site could not be patched, or null.
+const char* patch(Range code, const dl_phdr_info& object);
 
 }  // namespace memfeed::sites

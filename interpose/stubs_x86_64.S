@@ -3,7 +3,7 @@
 #include <cet.h>
 
   .section .rodata
-// Copied for each site; the layout is struct Stub in sites_x86_64.cpp.
+// Copied for each site; the layout is struct Stub in patch.hpp.
   .balign 128
   .globl memfeed_stub_template
   .hidden memfeed_stub_template
