@@ -72,6 +72,8 @@ class BufferTable {
 
   void uninstall() const { call(IORING_UNREGISTER_BUFFERS, nullptr, 0); }
 
+  void serve(memfeed_cache* cache) { cache_ = cache; }
+
   void tell_owner() const {
     if (on_destroy_ != nullptr) on_destroy_(ring_);
   }
@@ -88,10 +90,8 @@ class BufferTable {
                                "every slot for io_uring buffers is taken (a ring has 16384 at "
                                "most): release regions");
     }
-    // Relaxed: a thread that has just made room reads its own store.
-    const int64_t room_due = unpinned_by_.load(std::memory_order_relaxed);
     int error = fill(slot, buffer);
-    for (; error == ENOMEM && now_ms() < room_due; error = fill(slot, buffer)) usleep(5000);
+    if (error == ENOMEM && now_ms() < unpinned_by()) error = fill_when_unpinned(slot, buffer);
     if (error == 0) return slot;
     return_slot(slot);
     return report(error);
@@ -125,6 +125,20 @@ class BufferTable {
     return call(IORING_REGISTER_BUFFERS_UPDATE, &update, sizeof update);
   }
 
+  // Relaxed: a thread that has just made room reads its own store.
+  [[nodiscard]] int64_t unpinned_by() const { return unpinned_by_.load(std::memory_order_relaxed); }
+
+  // The wait is the same for one buffer as for all. Without the flush, every miss would pay it.
+  int fill_when_unpinned(int slot, iovec buffer) const {
+    memfeed_cache_flush(cache_);
+    int error = ENOMEM;
+    for (const int64_t due = unpinned_by(); error == ENOMEM && now_ms() < due;) {
+      usleep(5000);
+      error = fill(slot, buffer);
+    }
+    return error;
+  }
+
   int take_slot() {
     for (size_t word = 0; word * 64 < slots_; ++word) {
       uint64_t bits = taken_[word].load(std::memory_order_relaxed);
@@ -142,6 +156,7 @@ class BufferTable {
     taken_[slot / 64].fetch_and(~(uint64_t{1} << slot % 64), std::memory_order_release);
   }
 
+  memfeed_cache* cache_ = nullptr;
   io_uring* ring_;
   int descriptor_;
   bool unpins_late_;
@@ -191,8 +206,12 @@ int memfeed_uring_cache_create(io_uring* ring, const memfeed_cache_options* opti
     error = memfeed_cache_create(&registrar, &options, out);
     if (error != 0) table->uninstall();
   }
-  if (error != 0) std::free(table);
-  return error;
+  if (error != 0) {
+    std::free(table);
+    return error;
+  }
+  table->serve(*out);
+  return 0;
 }
 
 int memfeed_uring_index(const memfeed_region* region) {

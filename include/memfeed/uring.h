@@ -2,8 +2,8 @@
  *
  * The kernel takes 16,384 buffers of up to 1 GiB, in writable memory with no disk file behind it.
  * It may unpin a buffer late: before Linux 6.13, only when the ring's earlier requests on fixed
- * buffers or files have ended; before 6.4, a second after that. At RLIMIT_MEMLOCK, a miss waits
- * for that second. */
+ * buffers or files have ended; before 6.4, a second after that. At RLIMIT_MEMLOCK, a miss
+ * flushes the cache and waits for that second. */
 #ifndef MEMFEED_URING_H
 #define MEMFEED_URING_H
 

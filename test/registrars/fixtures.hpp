@@ -96,7 +96,7 @@ inline void check_eviction_at_memlock(memfeed::Cache& cache) {
   for (size_t index = 0; index < count; ++index) {
     REQUIRE(try_acquire(cache, pages.at(index * stride), size) == 0);
   }
-  CHECK(cache.stats().evictions >= count - 2);
+  CHECK(cache.stats().deregistrations >= count - 2);
 
   const memfeed::Region held[] = {cache.acquire(pages.at(), size),
                                   cache.acquire(pages.at(stride), size)};

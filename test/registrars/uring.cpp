@@ -70,7 +70,7 @@ TEST_CASE("more buffers than the kernel has slots take turns") {
     const memfeed::Region region = cache.acquire(address, 1);
     if (index > count - 200) REQUIRE(ring.pinned_byte(address, region) == *address);
   }
-  CHECK(cache.stats().evictions >= 100);
+  CHECK(cache.stats().deregistrations >= 100);
 }
 
 TEST_CASE("threads that register at once get slots of their own") {
@@ -104,6 +104,18 @@ TEST_CASE("the kernel's memlock limit leads to eviction, even where it unpins la
   Ring ring;
   memfeed::Cache cache = memfeed::uring_cache(&ring, roomy_options());
   check_eviction_at_memlock(cache);
+}
+
+// With a second's wait for each of these misses, it would outlast any timeout.
+TEST_CASE("a stream of new buffers keeps moving at the memlock limit") {
+  const MemlockLimit limit(2 * mebibyte);
+  Ring ring;
+  memfeed::Cache cache = memfeed::uring_cache(&ring);
+  const Pages pages(12 * mebibyte);
+  for (size_t offset = 0; offset < 12 * mebibyte; offset += 2 * page) {
+    REQUIRE(try_acquire(cache, pages.at(offset), 1) == 0);
+  }
+  CHECK(cache.stats().peak_bytes <= 2 * mebibyte);
 }
 
 TEST_CASE("what io_uring refuses is explained, and the cache goes on") {
