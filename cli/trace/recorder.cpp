@@ -93,6 +93,7 @@ const Recorder::Call& Recorder::remember(const Event& event) {
 // many times. The change that it met is the first since those pages were registered or acquired.
 const Recorder::Call* Recorder::culprit(const Event& effect, uint64_t since) const {
   const Call* first = nullptr;
+  // NOLINTNEXTLINE(modernize-loop-convert): clang 14 cannot compile libstdc++'s views::reverse.
   for (auto call = recent_.rbegin(); call != recent_.rend(); ++call) {
     if (call->pid != effect.pid || call->end <= effect.start || effect.end <= call->start) continue;
     if (call->time < since || call->kind == MEMFEED_RECORD_REGISTER) break;

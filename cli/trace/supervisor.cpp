@@ -115,6 +115,8 @@ int supervise(const RunOptions& options) {
   Recorder recorder{options, *spool};
   if (recorder.failed()) return exit_own_failure;
   start_child(options);
+  close(STDIN_FILENO);  // A pipe ends when the program closes it.
+  close(STDOUT_FILENO);
   unsetenv("DEBUGINFOD_URLS");  // libdw would hold the program up to download symbols.
 
   int status = 0;

@@ -16,7 +16,7 @@ template <class T>
 using Malloced = std::unique_ptr<T, decltype([](T* memory) { std::free(memory); })>;
 
 std::string demangle(const char* symbol) {
-  const std::string name{symbol, std::strcspn(symbol, "@")};
+  std::string name{symbol, std::strcspn(symbol, "@")};
   if (!name.starts_with("_Z")) return name;
   const Malloced<char> plain{abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr)};
   return plain ? plain.get() : name;

@@ -7,6 +7,7 @@ memfeed=$(realpath "$1")
 subject=$(realpath "$2")
 unit=65536
 unset "${!MEMFEED_@}" "${!OMPI_@}" "${!PMI@}" "${!SLURM_@}" LD_PRELOAD
+unset LD_LIBRARY_PATH MALLOC_PERTURB_ # Meson sets them; the second makes each large malloc slow.
 
 fail() {
   printf '%s\n' "$@" >&2

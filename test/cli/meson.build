@@ -6,6 +6,7 @@ endif
 subject = executable(
   'subject', 'subject.cpp',
   cpp_args: ['-g'],
+  include_directories: private_includes,
   dependencies: [memfeed_dep, threads_dep, dl_dep],
   override_options: ['optimization=0'],
 )

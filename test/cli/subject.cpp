@@ -18,6 +18,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "cli/agent/spool.hpp"
+
 // Outside the anonymous namespace, as the name is to be seen in stacks.
 namespace scene {
 
@@ -86,6 +88,18 @@ void overflow() {
   kill(getppid(), SIGSTOP);
   for (int i = 0; i < 20'000; ++i) madvise(pages, 105 * unit, MADV_DONTNEED);
   kill(getppid(), SIGCONT);
+}
+
+// Leaves the spool as a process does that is killed while it puts an event in.
+void abandon_slot() {
+  using memfeed::cli::Spool;
+  const int file = open(std::getenv(memfeed::cli::spool_variable), O_RDWR);
+  void* memory = mmap(nullptr, sizeof(Spool), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  require(memory != MAP_FAILED, "spool");
+  Spool& spool = *static_cast<Spool*>(memory);
+  spool.slots[spool.head++ % Spool::capacity].state = Spool::writing;
+  char* pages = map(107);
+  for (int i = 0; i < 10'000; ++i) madvise(pages, 107 * unit, MADV_DONTNEED);
 }
 
 // Stacks are taken among threads, signal handlers, malloc, dlclose and fork. Prints how many
@@ -209,6 +223,7 @@ int main(int argc, char** argv) {
                 {"crash", crash},
                 {"linger", linger},
                 {"overflow", overflow},
+                {"abandon-slot", abandon_slot},
                 {"storm", storm},
                 {"surroundings", surroundings},
                 {"workload", workload},

@@ -70,6 +70,7 @@ test_nothing_is_lost_or_stuck_among_threads_signals_dlclose_and_fork() {
   has err "; 0 lost"
   same "$(grep -c "\"madvise\".*\"size\":$((106 * unit))," t.json)" "$(<out)"
   same "$(grep -c "\"munmap\".*\"size\":$((104 * unit))," t.json)" 30
+  has t.json '"scene::discard(int) at '
 }
 
 test_lost_events_are_counted() {
@@ -82,6 +83,12 @@ test_lost_events_are_counted() {
   lacks err "; 0 lost"
   exits 0 "$memfeed" report t.json
   has out "events were lost"
+}
+
+test_a_producer_that_dies_halfway_costs_only_its_own_event() {
+  exits 0 "$memfeed" trace -o t.json -- "$subject" abandon-slot
+  has err "; 1 lost"
+  holds <(events t.json madvise 107) 'length == 10000'
 }
 
 test_a_crash_leaves_every_event() {
