@@ -60,6 +60,7 @@ void empty_slot(Slot& slot) {
 }
 
 [[gnu::noinline]] void release_slowly(Slot& slot) {
+  tell_thread_sanitizer();
   // An event from before the release may mean that the buffer was freed in flight.
   if (is_own_domain() && has_new_events()) {
     const Locked locked;
@@ -153,6 +154,7 @@ int check_out(const char* call, Slot** out) {
   if (!hit && is_current && slot != nullptr && !has_new_events())
     hit = try_hit(cache->cached_tops, *slot, request);
   if (hit) {
+    tell_thread_sanitizer();
     count_hit(*this_holder, *cache);
     return hand_out(*slot, request.bytes, out);
   }

@@ -110,7 +110,9 @@ Holder* first_holder() { return holders.load(std::memory_order_relaxed); }
 std::size_t slot_count() { return all_slots; }
 
 void prepare_barrier() {
-  if (!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) process.ring.raise(gate_fenced);
+  // The flag also sends hits and releases the slow way, where ThreadSanitizer is told of them.
+  if (is_hidden_from_thread_sanitizer() || !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
+    process.ring.raise(gate_fenced);
 }
 
 void barrier_on_all_threads() {

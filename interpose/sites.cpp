@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "lib/checkers.hpp"
+
 namespace memfeed::sites {
 namespace {
 
@@ -47,15 +49,11 @@ int patch_object(dl_phdr_info* object, std::size_t /*size*/, void* result) {
   return 0;
 }
 
-int is_valgrind(dl_phdr_info* object, std::size_t /*size*/, void* /*unused*/) {
-  return static_cast<int>(file_name(*object).starts_with("vgpreload_"));
-}
-
 }  // namespace
 
 const char* install() {
   // The sites would pass their trial, but its allocator is outside the program.
-  if (dl_iterate_phdr(is_valgrind, nullptr) != 0) return "valgrind unmaps memory past every hook";
+  if (is_under_valgrind()) return "valgrind unmaps memory past every hook";
   const char* why_not = nullptr;
   dl_iterate_phdr(patch_object, &why_not);
   return why_not;

@@ -2,6 +2,7 @@
 // comes after lifecycle, and nothing is taken under it. Hooks and hits take none.
 #pragma once
 
+#include "lib/checkers.hpp"
 #include "lib/os.hpp"
 
 namespace memfeed {
@@ -13,8 +14,10 @@ class Mutex {
   void lock() {
     std::uint32_t expected = unlocked;
     if (!word_.compare_exchange_strong(expected, locked, std::memory_order_acquire)) contend();
+    tell_thread_sanitizer();
   }
   void unlock() {
+    tell_thread_sanitizer();
     if (word_.exchange(unlocked, std::memory_order_release) == contended) os::wake(word_, 1);
   }
 

@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "lib/checkers.hpp"
+
 namespace memfeed::os {
 
 constinit std::atomic<Address> known_page_size{0};
@@ -36,6 +38,9 @@ void unmap(void* memory, std::size_t size) {
 
 // An asynchronous msync does nothing but look at the mappings.
 bool has_hole(Range pages) {
+  // Valgrind takes it for a read of every byte.
+  if (is_under_valgrind())
+    return call(SYS_madvise, pages.start, pages.size(), MADV_WILLNEED) == -ENOMEM;
   return call(SYS_msync, pages.start, pages.size(), MS_ASYNC) == -ENOMEM;
 }
 
