@@ -8,3 +8,4 @@ demo = executable(
   'demo-job', 'demo/main.cpp',
   dependencies: [memfeed_verbs_dep, memfeed_uring_dep, cpp.find_library('dl', required: false)],
 )
+rendezvous = executable('rendezvous', 'rendezvous.cpp', dependencies: memfeed_verbs_dep)

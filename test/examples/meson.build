@@ -9,6 +9,11 @@ if get_option('examples')
     suite: 'guest', timeout: 600,
   )
   test(
+    'rendezvous', run_in_guest,
+    args: [run_example.full_path(), 'rendezvous', rendezvous],
+    suite: 'guest', timeout: 600,
+  )
+  test(
     'demo in the guest', run_in_guest,
     args: [run_example.full_path(), 'demo', demo],
     suite: 'guest', timeout: 600,
