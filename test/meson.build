@@ -7,6 +7,8 @@ if get_option('tests')
   subdir('registrars')
   subdir('cxx')
   subdir('examples')
+  subdir('adapters')
+  subdir('mpi')
 endif
 if get_option('benchmarks')
   subdir('bench')
