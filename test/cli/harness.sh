@@ -30,8 +30,11 @@ has() { grep -qF -- "$2" "$1" || fail "$1 lacks: $2" "$(head -c 4000 "$1")"; }
 lacks() { ! grep -qF -- "$2" "$1" || fail "$1 has: $2" "$(head -c 4000 "$1")"; }
 same() { [ "$1" = "$2" ] || fail "got:      $1" "expected: $2"; }
 
-# holds FILE FILTER [JQ_OPTION...]
-holds() { jq --exit-status "${@:3}" "$2" "$1" >/dev/null || fail "not true of $1: $2"; }
+# holds FILE FILTER [JQ_OPTION...]: an empty file, or a filter that selects nothing, fails.
+holds() {
+  [ "$(jq --null-input "${@:3}" "[inputs | ($2)] | length > 0 and all" "$1")" = true ] ||
+    fail "not true of $1: $2"
+}
 
 eventually() {
   for _ in {1..600}; do
