@@ -242,7 +242,8 @@ Nanoseconds run_team(std::size_t threads, const std::function<void(std::size_t)>
          *std::min_element(begins.begin(), begins.end());
 }
 
-double time_team(std::size_t threads, const std::function<void(std::size_t, std::size_t)>& batch) {
+double time_team(std::size_t threads, std::size_t timed,
+                 const std::function<void(std::size_t, std::size_t)>& batch) {
   const std::size_t cores = std::min(threads, allowed_cores().size());
   // Threads that outnumber the cores never all run at once, so they have one long window.
   const bool crowded = threads > cores;
@@ -253,7 +254,7 @@ double time_team(std::size_t threads, const std::function<void(std::size_t, std:
     std::vector<std::vector<std::size_t>> done(threads, std::vector<std::size_t>(windows));
     const auto begin = Clock::now() + (crowded ? 20ms : 1ms);
     run_team(threads, [&](std::size_t thread) {
-      std::size_t count = 16;
+      std::size_t count = 1;
       for (auto last = Clock::now();;) {
         batch(thread, count);
         const auto now = Clock::now();
@@ -265,12 +266,13 @@ double time_team(std::size_t threads, const std::function<void(std::size_t, std:
     for (int i = 0; i < windows; ++i) {
       std::size_t total = 0;
       std::size_t active = 0;
-      for (const auto& counts : done) {
-        total += counts[i];
-        active += counts[i] != 0 ? 1 : 0;
+      for (std::size_t thread = 0; thread < threads; ++thread) {
+        if (thread < timed) total += done[thread][i];
+        if (done[thread][i] != 0) ++active;
       }
       // Where other work took a core for the whole window, there was no contention to measure.
-      if (active >= cores) times.push_back(Nanoseconds(window * cores).count() / total);
+      if (active < cores) continue;
+      times.push_back(Nanoseconds(window * std::min(cores, timed)).count() / total);
     }
   }
   return quartile(times, 2);

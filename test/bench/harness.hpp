@@ -75,8 +75,9 @@ class Timer {
 // Runs `work` on that many threads at once, spread over the cores. Returns the wall time.
 Nanoseconds run_team(std::size_t threads, const std::function<void(std::size_t thread)>& work);
 
-// Nanoseconds of one core for one operation, while all the threads repeat it.
-double time_team(std::size_t threads,
+// Nanoseconds of one core for one operation, while all the threads repeat it. Only the first
+// `timed` of them count: the rest are there to disturb.
+double time_team(std::size_t threads, std::size_t timed,
                  const std::function<void(std::size_t thread, std::size_t count)>& batch);
 
 }  // namespace bench

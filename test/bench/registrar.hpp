@@ -12,7 +12,8 @@ namespace bench {
 // Pins the range in a slot of the ring's buffer table. An empty range unpins.
 void set_fixed_buffer(io_uring& ring, std::size_t slot, void* address, std::size_t length);
 
-class Registrar {
+// Aligned, so that counting slows no thread that reads what lies beside it.
+class alignas(128) Registrar {
  public:
   enum class Pins { none, io_uring };
 

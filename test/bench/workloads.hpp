@@ -8,6 +8,7 @@
 #include <deque>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "test/bench/harness.hpp"
 #include "test/bench/peer.hpp"
@@ -120,7 +121,7 @@ void hit_threads() {
   const std::size_t threads = parameter("threads", 2);
   Warm<P> warm(parameter("regions", threads));
   warm.serve_hits([&] {
-    return time_team(threads, [&](std::size_t thread, std::size_t count) {
+    return time_team(threads, threads, [&](std::size_t thread, std::size_t count) {
       warm.repeat(thread % warm.buffers.count(), count);
     });
   });
@@ -140,22 +141,15 @@ void hit_disturbed() {
   const bool unmaps = parameter("unmaps", 0) != 0;
   Warm<P> warm(1, unmaps ? unlimited : 1000);
   const Buffers others(16000, mib);
-  Timer timer([&](std::size_t count) { warm.repeat(0, count); });
   std::size_t misses = 0;
   serve([&] {
-    double figure = 0;
-    std::atomic<bool> done = false;
-    run_team(2, [&](std::size_t thread) {
-      if (thread == 0) {
-        figure = timer();
-        done = true;
-        return;
-      }
-      for (; !done; ++misses) {
+    const double figure = time_team(2, 1, [&](std::size_t thread, std::size_t count) {
+      if (thread == 0) return warm.repeat(0, count);
+      for (std::size_t next = std::exchange(misses, misses + count); count != 0; --count) {
         if (unmaps) {
           map_use_unmap(warm.peer, mib);
         } else {
-          use(warm.peer, others[misses % others.count()], mib);
+          use(warm.peer, others[next++ % others.count()], mib);
         }
       }
     });

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 def digits(value: float, count: int = 3) -> str:
     places = count - 1 - math.floor(math.log10(abs(value))) if value else 0
-    return f"{value:,.{min(max(places, 0), 2)}f}"
+    return f"{value:,.{max(places, 0)}f}"
 
 
 def duration(nanoseconds: float) -> str:
@@ -34,7 +34,7 @@ def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
 
 
 def times(samples: Sequence[float]) -> str:
-    low, middle, high = (digits(q, 2 if q >= 10 else 3) for q in quartiles(samples))
+    low, middle, high = (digits(q, 3 if 1 <= q < 10 else 2) for q in quartiles(samples))
     return f"**{middle}x** ({low} to {high})"
 
 

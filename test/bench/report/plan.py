@@ -93,6 +93,7 @@ THREADS = [
 
 TABLES: list[Table] = [
     Peers("peers", MAIN),
+    Alone("floor", [Row("empty-calls", "two calls that return at once", "empty-calls")]),
     Overhead(
         "programs",
         [Row(f"churn-{a.lower()}", a, "churn", allocator=a, launches=9) for a in ALLOCATORS],
