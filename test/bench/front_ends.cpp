@@ -60,13 +60,12 @@ void ping_pong() {
   const std::array<std::byte*, 2> buffers{reserve(length), reserve(length)};
   Link uncached;
   Link cached;
-  Link prepared;
-  const std::array keys{prepared.pin(buffers[0], length), prepared.pin(buffers[1], length)};
   memfeed::Cache cache = cached.make_cache();
   const auto acquire = [&](std::size_t side) {
     return cache.acquire(buffers[side], length, Link::access);
   };
-  for (const std::size_t side : {0, 1}) acquire(side).reset();
+  // The keys stay good, as nothing is evicted. So the last two rivals share a link, and its luck.
+  const std::array keys{Link::key(acquire(0)), Link::key(acquire(1))};
 
   std::uint8_t stamp = 0;
   const auto round_trips = [&](auto send) {
@@ -98,10 +97,9 @@ void ping_pong() {
                             length);
               }),
               round_trips([&](std::size_t from, std::size_t to) {
-                prepared.move(buffers[from], keys[from], buffers[to], keys[to], length);
+                cached.move(buffers[from], keys[from], buffers[to], keys[to], length);
               })});
   require(cache.stats().misses == 2, "a hit missed");
-  for (const auto key : keys) prepared.unpin(key);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 import argparse
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from .worker import Context, Unavailable
 
 def select(patterns: list[str]) -> list[tuple[Table, list[Row]]]:
     def matches(table: Table, row: Row, pattern: str) -> bool:
-        return table.name == pattern or fnmatchcase(row.name, pattern)
+        return fnmatchcase(table.name, pattern) or fnmatchcase(row.name, pattern)
 
     for pattern in patterns:
         if not any(matches(table, row, pattern) for table in TABLES for row in table.rows):
@@ -23,18 +25,28 @@ def select(patterns: list[str]) -> list[tuple[Table, list[Row]]]:
     return [(table, rows) for table, rows in chosen if rows]
 
 
+@contextmanager
+def noting(problems: list[str], name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        problems.append(f"skipped: {name}: {error}")
+    except RuntimeError as error:
+        problems.append(f"failed: {name}: {error}")
+
+
 def measure(context: Context, table: Table, rows: list[Row], problems: list[str]) -> list[str]:
     """Prints the table row by row, and returns its lines."""
     lines = figures.heading(["workload", *table.columns()])
     print(f"\n## {table.name}\n", *lines, sep="\n", flush=True)
-    for row in rows:
-        try:
-            cells = table.cells(context, row)
-        except (Unavailable, RuntimeError) as error:
-            cells = ["skipped" if isinstance(error, Unavailable) else "failed"]
-            problems.append(f"{cells[0]}: {row.name}: {error}")
-        lines.append(figures.markdown([row.title, *cells]))
-        print(lines[-1], flush=True)
+    with noting(problems, table.name):
+        table.prepare(context, rows)
+        for row in rows:
+            cells = ["not measured"]
+            with noting(problems, row.name):
+                cells = table.cells(context, row)
+            lines.append(figures.markdown([row.title, *cells]))
+            print(lines[-1], flush=True)
     return lines
 
 

@@ -123,11 +123,15 @@ TABLES: list[Table] = [
     ),
     FrontEnds(
         "front-ends",
-        [Row(f"hit-{link}", title, f"{link}-hits") for link, title in LINKS.items()],
+        [Row(f"hit-{link}", title, link) for link, title in LINKS.items()],
     ),
-    PingPong(
-        "ping-pong",
-        [Row(f"ping-pong-{n >> 10}k", size(n), f"{n}") for n in MESSAGES],
+    *(
+        PingPong(
+            f"ping-pong-{link}",
+            [Row(f"{link}-{n >> 10}k", size(n), str(n)) for n in MESSAGES],
+            link,
+        )
+        for link in LINKS
     ),
     Solver(
         "memory",

@@ -61,4 +61,4 @@ class Solver(Table):
         return [f"{figures.digits(first)} GiB", *rest]
 
     def plot(self, context: Context) -> None:
-        draw(context, "memory", self.traces)
+        draw(context, "memory", self.name, self.traces)

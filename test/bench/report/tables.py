@@ -32,6 +32,9 @@ class Table(ABC):
     @abstractmethod
     def cells(self, context: Context, row: Row) -> list[str]: ...
 
+    def prepare(self, context: Context, rows: Sequence[Row]) -> None:
+        """Called before these rows are measured."""
+
     def plot(self, context: Context) -> None:
         """Called once every row has been measured."""
 
