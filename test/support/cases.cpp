@@ -23,7 +23,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr int skipped = 77;
-constexpr std::chrono::seconds patience{120};
+constexpr std::chrono::seconds patience{90};
 
 struct Entry {
   std::string name;
@@ -195,7 +195,7 @@ void note(const char* what, std::uint64_t value) {
 }
 
 bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = Clock::now() + patience / 4;
+  const auto deadline = Clock::now() + patience / 3;
   while (!condition()) {
     if (Clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(200));

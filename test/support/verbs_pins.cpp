@@ -11,14 +11,16 @@
 namespace memfeed::test {
 namespace {
 
+// Listed before the cases fork, since loading the drivers is slow in an emulated guest.
+ibv_device** const devices = ibv_get_device_list(nullptr);
+
 // Every transfer is an RDMA write, on a queue pair that is connected to itself.
 class VerbsPins final : public Pins {
  public:
   VerbsPins() {
-    ibv_device** devices = ibv_get_device_list(nullptr);
     if (devices == nullptr || devices[0] == nullptr) skip("no RDMA device");
     REQUIRE((context_ = ibv_open_device(devices[0])) != nullptr);
-    ibv_free_device_list(devices);
+
     REQUIRE((domain_ = ibv_alloc_pd(context_)) != nullptr);
     REQUIRE((completions_ = ibv_create_cq(context_, 4, nullptr, nullptr, 0)) != nullptr);
     word_key_ = ibv_reg_mr(domain_, word_.get(), sizeof *word_,

@@ -201,11 +201,9 @@ const CaseOn many(main_systems(), "feed/threads that watch, change and read miss
     Feed& feed = feeds[thread];
     char* buffer = map(2 * page);
     REQUIRE_OK(memfeed_watch(feed, buffer, 2 * page));
-    // A late event for the address's last owner may end the watch, and says so.
-    const auto ended = [](const memfeed_event& event) { return event.flags != 0; };
-    const Events early = feed.drain();
+    feed.drain();  // a late event for the address's last owner must not end the watch
     discard(buffer, page);
-    REQUIRE(cover(feed.drain(), buffer, page) || std::any_of(early.begin(), early.end(), ended));
+    REQUIRE(cover(feed.drain(), buffer, page));
     REQUIRE(munmap(buffer, 2 * page) == 0);
     feed.drain();
   });

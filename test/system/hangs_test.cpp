@@ -90,6 +90,44 @@ const CaseOn layered(each_level(), "hangs/the registrar uses another cache", [] 
   outer.require_working();
 });
 
+const CaseOn layered_and_full(each_level(), "hangs/the registrar's other cache finds no room", [] {
+  setenv("MEMFEED_MAX_REGIONS", "3", 1);
+  char* memory = map_apart(64 * page);
+  std::atomic<unsigned> next = 0, successes = 0;
+  const auto try_to_use = [&](Cache& cache) {
+    char* buffer = memory + next++ % 32 * 2 * page;
+    memfeed_region* region = nullptr;
+    const int result = memfeed_cache_acquire(cache, buffer, page, 0, &region);
+    REQUIRE(result == 0 || result == -ENOMEM);
+    successes += result == 0;
+    cache.release(region);
+    if (next % 3 == 0) discard(buffer, page);
+  };
+  Cache inner(Device::counting), outer(Device::counting);
+  outer.device.after_register = outer.device.before_deregister = [&] { try_to_use(inner); };
+  race(3, [&](unsigned) { try_to_use(outer); });
+  REQUIRE_THAT(successes, >, 0);
+});
+
+const CaseOn destroyed(each_level(), "hangs/destroy and flush wait for the reclaimer", [] {
+  std::atomic<bool> reclaiming = false;
+  Cache cache;
+  cache.device.before_deregister = [&] {
+    reclaiming = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  };
+  const auto start_reclaiming = [&] {
+    char* buffer = map_apart(page);
+    cache.warm(buffer, page);
+    discard(buffer, page);
+    REQUIRE(eventually([&] { return reclaiming.exchange(false); }));
+  };
+  start_reclaiming();
+  REQUIRE_OK(memfeed_cache_flush(cache));
+  REQUIRE_THAT(cache.device.regions, ==, 0);
+  start_reclaiming();
+});
+
 char* signalled_buffer;
 std::atomic<unsigned> signals_handled;
 

@@ -3,6 +3,7 @@
 #include <sys/sysinfo.h>
 
 #include <cstring>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -184,6 +185,24 @@ const CaseOn memlock_default(default_system(), "limits/the default follows memlo
   const memfeed_cache_stats stats = Cache(Device::counting).stats();
   REQUIRE(stats.max_bytes <= MiB && stats.max_bytes >= MiB / 2);
   REQUIRE(std::strstr(stats.max_bytes_source, "MEMLOCK") != nullptr);
+});
+
+const CaseOn cgroup(default_system(), "limits/the default follows the cgroup", [] {
+  const char* group = std::getenv("CGROUP_OF_1_GIB");
+  if (group == nullptr) skip("only the guest has a cgroup to spare");
+  REQUIRE(std::ofstream(std::string(group) + "/cgroup.procs") << getpid() << std::flush);
+  const memfeed_cache_stats stats = Cache(Device::counting).stats();
+  REQUIRE(stats.max_bytes < 1024 * MiB && stats.max_bytes > 512 * MiB);
+  REQUIRE(std::strstr(stats.max_bytes_source, "cgroup") != nullptr);
+});
+
+const CaseOn many_caches(default_system(), "limits/a cache for each of 200 devices", [] {
+  char* buffer = map_apart(page);
+  std::deque<Cache> caches;
+  for (int device = 0; device < 200; ++device)
+    caches.emplace_back(Device::counting).warm(buffer, page);
+  discard(buffer, page);
+  for (Cache& cache : caches) REQUIRE(eventually([&] { return cache.device.regions == 0; }));
 });
 
 const CaseOn ranks(default_system(), "limits/the default is shared among a node's ranks", [] {

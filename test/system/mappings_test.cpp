@@ -190,6 +190,89 @@ const CaseOn growing(main_systems(), "mappings/mremap of a mapping with cached p
   }
 });
 
+// mremap fails with EFAULT on a range that spans two of the kernel's mappings.
+void require_movable(char* memory, std::size_t length) {
+  std::memset(memory, 1, length);
+  REQUIRE(mremap(memory, length, 2 * length, MREMAP_MAYMOVE) != MAP_FAILED);
+}
+
+const CaseOn covered(main_systems(), "mappings/MAP_FIXED over a cached one makes one mapping", [] {
+  Cache cache;
+  char* memory = map_apart(8 * page);
+  REQUIRE(mprotect(memory + 2 * page, 6 * page, PROT_NONE) == 0);
+  cache.warm(memory, page);
+  require_movable(map(8 * page, read_write, anonymous | MAP_FIXED, -1, memory), 8 * page);
+});
+
+const CaseOn failed_calls(main_systems(), "mappings/calls that fail split nothing", [] {
+  Cache cache;
+  for (const bool used_again : {false, true}) {
+    for (void (*call)(char*) :
+         {+[](char* at) { munmap(at + 1, page); }, +[](char* at) { mremap(at, page, 2 * page, 0); },
+          +[](char* at) { mmap(at, page, read_write, MAP_PRIVATE | MAP_FIXED, -1, 0); }}) {
+      char* memory = map_apart(8 * page);
+      cache.warm(memory, page);
+      call(memory + 3 * page);
+      if (used_again) cache.warm(memory, page);
+      require_movable(memory, 8 * page);
+    }
+  }
+});
+
+const CaseOn rebuilt(main_systems(), "mappings/a part that is mapped again merges again", [] {
+  Cache cache;
+  void (*const rebuilds[])(char*) = {
+      [](char* half) { map(page, read_write, anonymous | MAP_FIXED, -1, half); },
+      [](char* half) {
+        munmap(half, 4 * page);
+        map(4 * page, read_write, anonymous | MAP_FIXED, -1, half);
+      }};
+  for (const auto rebuild : rebuilds) {
+    char* memory = map_apart(8 * page);
+    cache.warm(memory, page);
+    rebuild(memory + 4 * page);
+    memory[4 * page] = 1;
+    cache.warm(memory, page);
+    require_movable(memory, 8 * page);
+  }
+
+  char* memory = map_apart(2000 * page);
+  cache.warm(memory, page);
+  const long before = count_mappings();
+  for (char* part = memory + 2 * page; part < memory + 2000 * page; part += 2 * page) {
+    munmap(part, page);
+    map(page, read_write, anonymous | MAP_FIXED, -1, part);
+  }
+  REQUIRE_THAT(count_mappings(), <, before + 50);
+});
+
+const CaseOn committed(main_systems(), "mappings/a reservation that is opened bit by bit merges", [] {
+  Cache cache;
+  char* memory = map_apart(8 * page);
+  REQUIRE(mprotect(memory + 4 * page, 4 * page, PROT_NONE) == 0);
+  cache.warm(memory, page);
+  REQUIRE(mprotect(memory + 4 * page, 4 * page, read_write) == 0);
+  require_movable(memory, 8 * page);
+});
+
+// Their mappings are neighbours, which the kernel merges.
+const CaseOn reallocating(main_systems(), "mappings/threads cache and grow their own mappings", [] {
+  Cache cache;
+  race(4, [&](unsigned thread) {
+    std::size_t length = (2 + thread) * page;
+    char* memory = map(length);
+    for (const std::size_t next : {2 * length, 5 * length, 3 * length}) {
+      cache.transfer(memory + length - page, page);
+      memory = static_cast<char*>(mremap(memory, length, next, MREMAP_MAYMOVE));
+      length = next;
+      REQUIRE(memory != MAP_FAILED);
+    }
+    cache.transfer(memory, page);
+    REQUIRE(munmap(memory, length) == 0);
+  });
+  require_level_of_system();
+});
+
 const CaseOn touched_in_discard(main_systems(), "mappings/discards among writers split nothing",
                                 [] {
                                   Cache cache(Device::counting);
@@ -202,8 +285,7 @@ const CaseOn touched_in_discard(main_systems(), "mappings/discards among writers
                                       memory[(part + 1) % parts * page + thread] = 1;
                                     }
                                   });
-                                  REQUIRE(mremap(memory, parts * page, 2 * parts * page,
-                                                 MREMAP_MAYMOVE) != MAP_FAILED);
+                                  require_movable(memory, parts * page);
                                 });
 
 const CaseOn heaps(each_level(), "mappings/heaps that grow stay in few mappings", [] {

@@ -106,6 +106,8 @@ const CaseOn raw_child(each_level(), "process/a raw child outlives the cache", [
     REQUIRE(cache.transfer(buffer, 4 * page) == key);
     if (this_system().sees_unhooked()) discard_unhooked(buffer, page);
     cache.warm(buffer, 4 * page);
+    munmap(buffer + 1, 1);  // fails, and leaves memfeed unsure of the page
+    cache.require_working();
   }
   // The child is killed in any case, which ends a wait on its descriptor.
   std::atomic<bool> unmapped = false;
@@ -279,8 +281,13 @@ void close_all_descriptors(bool reuse_numbers) {
     char* buffer = map_apart(2 * page);
     REQUIRE_OK(memfeed_watch(feed, buffer, 2 * page));
     void* key = cache.warm(buffer, 2 * page);
+    mremap(buffer, page, 2 * page, 0);  // fails, and leaves memfeed unsure of the page
+    feed.drain();
+    
     closefrom(first);
     while (reuse_numbers && files.size() < 16) files.push_back(memory_file(page));
+    REQUIRE_OK(memfeed_watch(feed, map_apart(page), page));
+    feed.drain();
     for (auto* change : {discard_unhooked, discard, discard_unhooked, replace, replace_unhooked}) {
       const bool covered = change == discard || change == replace || this_system().sees_unhooked();
       change(buffer, page);
