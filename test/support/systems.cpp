@@ -50,6 +50,8 @@ void deny_userfaultfd() {
   deny(SYS_ioctl, EPERM, _IO(0xAA, 0));  // /dev/userfaultfd's way to make one
 }
 
+void deny_procmap_query() { deny(SYS_ioctl, ENOTTY, _IOWR('f', 17, char[104])); }
+
 void use_sources(const char* list) { setenv("MEMFEED_SOURCES", list, 1); }
 
 constexpr System plain{"default", MEMFEED_LEVEL_FULL, all, [] {}};
@@ -61,11 +63,12 @@ constexpr System hardened{"no writable code", MEMFEED_LEVEL_CHECKED, symbols | u
                           deny_writable_code};
 constexpr System unfenced{"no membarrier", MEMFEED_LEVEL_FULL, all,
                           [] { deny(SYS_membarrier, EPERM); }};
+constexpr System older{"no PROCMAP_QUERY", MEMFEED_LEVEL_FULL, all, deny_procmap_query};
+constexpr System older_container{"no PROCMAP_QUERY or userfaultfd", MEMFEED_LEVEL_HOOKS, symbols | sites, [] { deny_procmap_query(); deny_userfaultfd(); }};
 constexpr System off{"cache off", MEMFEED_LEVEL_OFF, 0, [] { setenv("MEMFEED_CACHE", "off", 1); }};
 constexpr System only_sites{"only sites", MEMFEED_LEVEL_HOOKS, sites, [] { use_sources("sites"); }};
-constexpr System others[] = {
-    {"no PROCMAP_QUERY", MEMFEED_LEVEL_FULL, all,
-     [] { deny(SYS_ioctl, ENOTTY, _IOWR('f', 17, char[104])); }},
+constexpr System others[] = {container,
+    
     {"ordinary user", MEMFEED_LEVEL_FULL, all, become_ordinary_user},
     only_sites,
     {"only userfaultfd", MEMFEED_LEVEL_CHECKED, userfaultfd, [] { use_sources("userfaultfd"); }},
@@ -96,11 +99,11 @@ void need_userfaultfd() {
 Systems default_system() { return {plain}; }
 Systems each_level() { return {plain, strict, container}; }
 Systems each_and_off() { return {plain, strict, container, off}; }
-Systems main_systems() { return {plain, strict, container, hardened, unfenced}; }
+Systems main_systems() { return {plain, strict, older, older_container, hardened, unfenced}; }
 
 Systems systems_with_sites() { return {plain, container, only_sites}; }
 Systems checked_systems() { return {strict, hardened}; }
-Systems systems_with_userfaultfd() { return {plain, strict, hardened}; }
+Systems systems_with_userfaultfd() { return {plain, older, hardened}; }
 
 Systems every_system() {
   Systems systems = main_systems();

@@ -24,7 +24,7 @@ using Systems = std::vector<System>;
 Systems default_system();
 Systems each_level();    // full, checked and hooks
 Systems each_and_off();  // and level off
-Systems main_systems();  // each level, and with writable code or membarrier denied
+Systems main_systems();  // and older kernels, and with writable code or membarrier denied
 Systems checked_systems();
 Systems systems_with_userfaultfd();
 Systems systems_with_sites();

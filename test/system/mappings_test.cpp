@@ -246,14 +246,28 @@ const CaseOn rebuilt(main_systems(), "mappings/a part that is mapped again merge
   REQUIRE_THAT(count_mappings(), <, before + 50);
 });
 
-const CaseOn committed(main_systems(), "mappings/a reservation that is opened bit by bit merges", [] {
-  Cache cache;
-  char* memory = map_apart(8 * page);
-  REQUIRE(mprotect(memory + 4 * page, 4 * page, PROT_NONE) == 0);
+const CaseOn holes(each_level(), "mappings/holes that the kernel refills merge again", [] {
+  Cache cache(Device::counting);
+  const std::size_t hole = 64 * page, count = 500;
+  char* memory = map(2 * count * hole, read_write, anonymous | MAP_NORESERVE);
   cache.warm(memory, page);
-  REQUIRE(mprotect(memory + 4 * page, 4 * page, read_write) == 0);
-  require_movable(memory, 8 * page);
+  const long before = count_mappings();
+  for (std::size_t index = 1; index < count; ++index) {
+    munmap(memory + 2 * index * hole, hole);
+    map(hole, read_write, anonymous | MAP_NORESERVE);
+  }
+  REQUIRE_THAT(count_mappings(), <, before + 50);
 });
+
+const CaseOn committed(main_systems(), "mappings/a reservation that is opened bit by bit merges",
+                       [] {
+                         Cache cache;
+                         char* memory = map_apart(8 * page);
+                         REQUIRE(mprotect(memory + 4 * page, 4 * page, PROT_NONE) == 0);
+                         cache.warm(memory, page);
+                         REQUIRE(mprotect(memory + 4 * page, 4 * page, read_write) == 0);
+                         require_movable(memory, 8 * page);
+                       });
 
 // Their mappings are neighbours, which the kernel merges.
 const CaseOn reallocating(main_systems(), "mappings/threads cache and grow their own mappings", [] {

@@ -3,6 +3,7 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -154,6 +155,20 @@ const CaseOn later_writable(each_level(), "process/a read-only mapping is writte
   cache.require_working();
 });
 
+// Old kernels move a process off its pinned pages at a write after these calls. This one only gives
+// an old version number, so what is judged is that the key is given up.
+const CaseOn old_kernel(each_level(), "process/on an old kernel, fork and mprotect are changes", [] {
+  if (personality(UNAME26) < 0) skip("personality is denied");
+  Cache cache;
+  char* buffer = map_apart(page);
+  void* key = cache.warm(buffer, page);
+  in_child([] {});
+  void* after_fork = cache.warm(buffer, page);
+  REQUIRE(after_fork != key);
+  REQUIRE(mprotect(buffer, page, PROT_READ) == 0 && mprotect(buffer, page, read_write) == 0);
+  REQUIRE(cache.warm(buffer, page) != after_fork);
+});
+
 const CaseOn exec_clean(each_level(), "process/exec inherits no descriptor", [] {
   const auto inheritable = [] {
     int count = 0;
@@ -283,7 +298,7 @@ void close_all_descriptors(bool reuse_numbers) {
     void* key = cache.warm(buffer, 2 * page);
     mremap(buffer, page, 2 * page, 0);  // fails, and leaves memfeed unsure of the page
     feed.drain();
-    
+
     closefrom(first);
     while (reuse_numbers && files.size() < 16) files.push_back(memory_file(page));
     REQUIRE_OK(memfeed_watch(feed, map_apart(page), page));

@@ -148,15 +148,16 @@ const CaseOn kept(every_system(), "keep/any memory hits until it is dropped", []
   }
 });
 
-const CaseOn kept_before(every_system(), "keep/after a drop the range is watched like any other", [] {
-  Cache cache(Device::pinning, {.flags = MEMFEED_CACHE_CALLER_THREADS});
-  char* pool = map_apart(page);
-  REQUIRE_OK(memfeed_cache_keep(cache, pool, page, remote_write));
-  REQUIRE_OK(memfeed_cache_drop(cache, pool, page));
-  cache.warm(pool, page);
-  replace(pool, page);
-  cache.warm(pool, page);
-});
+const CaseOn kept_before(every_system(), "keep/after a drop the range is watched like any other",
+                         [] {
+                           Cache cache(Device::pinning, {.flags = MEMFEED_CACHE_CALLER_THREADS});
+                           char* pool = map_apart(page);
+                           REQUIRE_OK(memfeed_cache_keep(cache, pool, page, remote_write));
+                           REQUIRE_OK(memfeed_cache_drop(cache, pool, page));
+                           cache.warm(pool, page);
+                           replace(pool, page);
+                           cache.warm(pool, page);
+                         });
 
 const CaseOn kept_limit(each_and_off(), "keep/counts against the limits", [] {
   Cache cache(Device::pinning, {.bytes = 4 * page});
