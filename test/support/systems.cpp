@@ -64,11 +64,16 @@ constexpr System hardened{"no writable code", MEMFEED_LEVEL_CHECKED, symbols | u
 constexpr System unfenced{"no membarrier", MEMFEED_LEVEL_FULL, all,
                           [] { deny(SYS_membarrier, EPERM); }};
 constexpr System older{"no PROCMAP_QUERY", MEMFEED_LEVEL_FULL, all, deny_procmap_query};
-constexpr System older_container{"no PROCMAP_QUERY or userfaultfd", MEMFEED_LEVEL_HOOKS, symbols | sites, [] { deny_procmap_query(); deny_userfaultfd(); }};
+constexpr System older_container{"no PROCMAP_QUERY or userfaultfd", MEMFEED_LEVEL_HOOKS,
+                                 symbols | sites, [] {
+                                   deny_procmap_query();
+                                   deny_userfaultfd();
+                                 }};
 constexpr System off{"cache off", MEMFEED_LEVEL_OFF, 0, [] { setenv("MEMFEED_CACHE", "off", 1); }};
 constexpr System only_sites{"only sites", MEMFEED_LEVEL_HOOKS, sites, [] { use_sources("sites"); }};
-constexpr System others[] = {container,
-    
+constexpr System others[] = {
+    container,
+
     {"ordinary user", MEMFEED_LEVEL_FULL, all, become_ordinary_user},
     only_sites,
     {"only userfaultfd", MEMFEED_LEVEL_CHECKED, userfaultfd, [] { use_sources("userfaultfd"); }},

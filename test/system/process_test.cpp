@@ -157,17 +157,19 @@ const CaseOn later_writable(each_level(), "process/a read-only mapping is writte
 
 // Old kernels move a process off its pinned pages at a write after these calls. This one only gives
 // an old version number, so what is judged is that the key is given up.
-const CaseOn old_kernel(each_level(), "process/on an old kernel, fork and mprotect are changes", [] {
-  if (personality(UNAME26) < 0) skip("personality is denied");
-  Cache cache;
-  char* buffer = map_apart(page);
-  void* key = cache.warm(buffer, page);
-  in_child([] {});
-  void* after_fork = cache.warm(buffer, page);
-  REQUIRE(after_fork != key);
-  REQUIRE(mprotect(buffer, page, PROT_READ) == 0 && mprotect(buffer, page, read_write) == 0);
-  REQUIRE(cache.warm(buffer, page) != after_fork);
-});
+const CaseOn old_kernel(each_level(), "process/on an old kernel, fork and mprotect are changes",
+                        [] {
+                          if (personality(UNAME26) < 0) skip("personality is denied");
+                          Cache cache;
+                          char* buffer = map_apart(page);
+                          void* key = cache.warm(buffer, page);
+                          in_child([] {});
+                          void* after_fork = cache.warm(buffer, page);
+                          REQUIRE(after_fork != key);
+                          REQUIRE(mprotect(buffer, page, PROT_READ) == 0 &&
+                                  mprotect(buffer, page, read_write) == 0);
+                          REQUIRE(cache.warm(buffer, page) != after_fork);
+                        });
 
 const CaseOn exec_clean(each_level(), "process/exec inherits no descriptor", [] {
   const auto inheritable = [] {

@@ -203,7 +203,8 @@ void play(bool may_bypass_hooks) {
   // Room for every thread's holds, and little more.
   constexpr std::size_t regions = 6 * threads;
   // A reclaimer applies events early, which may hide a fault as well as cause one.
-  const std::uint64_t flags = (run_options().seed + may_bypass_hooks) % 2 * MEMFEED_CACHE_CALLER_THREADS;
+  const std::uint64_t flags =
+      (run_options().seed + may_bypass_hooks) % 2 * MEMFEED_CACHE_CALLER_THREADS;
   Cache cache(Device::pinning, {.regions = regions, .flags = flags});
   char* memory = map_apart(threads * pages * page);
   std::deque<Player> players;
