@@ -36,8 +36,8 @@ memfeed_command = executable(
   'main.cpp', 'run.cpp',
   'common/process.cpp', 'common/system.cpp', 'common/text.cpp',
   'doctor/doctor.cpp', 'doctor/examine.cpp', 'doctor/ways.cpp',
-  'report/page.cpp', 'report/read.cpp', 'report/report.cpp', 'report/summary.cpp',
-  'report/timeline.cpp',
+  'report/job.cpp', 'report/page.cpp', 'report/read.cpp', 'report/report.cpp',
+  'report/summary.cpp',
   'trace/recorder.cpp', 'trace/supervisor.cpp', 'trace/symbols.cpp', 'trace/trace_file.cpp',
   style,
   cpp_args: ['-DMEMFEED_BIN_TO_LIB="@0@"'.format(bin_to_lib)]

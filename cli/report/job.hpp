@@ -26,6 +26,20 @@ class Timeline {
   uint64_t value_ = 0;
 };
 
+// The median of many durations, to within a factor of two.
+class Typical {
+ public:
+  void add(double seconds);
+  [[nodiscard]] double seconds() const;
+
+ private:
+  struct Octave {
+    double count, seconds;
+  };
+  std::array<Octave, 40> octaves_{};  // From a nanosecond up.
+  double count_ = 0;
+};
+
 struct Totals {
   uint64_t hits = 0, misses = 0, registrations = 0, evictions = 0, invalidations = 0;
   uint64_t freed_in_flight = 0, peak_bytes = 0;
@@ -42,6 +56,7 @@ struct Rank : Totals {
   uint64_t number = 0, limit = 0;
   double start = 0, seconds = 0;  // The first is Unix time; `pinned` counts from it.
   Timeline pinned;
+  Typical registration;  // The mean would be that of a few huge pools.
 };
 
 struct Site {

@@ -166,7 +166,7 @@ std::string html_page(const Job& job, const Summary& summary) {
 <title>memfeed report: {}</title>
 <style>{}</style></head>
 <body><main>{}
-<p class="note">Time saved is each rank's hits times its mean time for a registration.</p>
+<p class="note">Time saved is each rank's hits times its median time for a registration.</p>
 </main></body></html>
 )",
                      escaped(job.command), report_style, body);

@@ -163,6 +163,7 @@ class Trace : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Trace> {
     } else if (event_.name == format::registered) {
       ++rank.registrations;
       rank.registering += n.dur / 1e6;
+      rank.registration.add(n.dur / 1e6);
     } else if (event_.name == format::invalidated) {
       ++rank.invalidations;
       std::pair key{event_.site, event_.call};
@@ -189,7 +190,7 @@ class Trace : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Trace> {
       rank.start = header_->n.unix_us / 1e6;
       rank.seconds = seconds_;
       rank.pinned.hold_until(seconds_);
-      if (rank.registrations != 0) rank.saved = rank.registering / rank.registrations * rank.hits;
+      rank.saved = rank.registration.seconds() * static_cast<double>(rank.hits);
       job_.ranks.push_back(std::move(rank));
     }
   }

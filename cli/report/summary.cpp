@@ -11,8 +11,10 @@ namespace {
 
 constexpr size_t most_rows = 10;
 
-// Rounds down, so that only a rate with no miss reads 100%.
-std::string percent(double share) { return fmt::format("{:.1f}%", std::floor(share * 1e3) / 10); }
+// Only a rate with no miss reads 100%.
+std::string percent(double share) {
+  return fmt::format("{:.1f}%", share < 1 ? std::min(share * 100, 99.9) : 100);
+}
 
 std::string hit_rate_text(const Totals& totals) {
   return totals.hits + totals.misses != 0 ? percent(totals.hit_rate()) : "none";
@@ -34,7 +36,7 @@ std::string whole(double count) { return count_text(std::llround(count)); }
 
 constexpr std::array<Measure, 5> measures{{
     {"hit rate", [](const Rank& rank) { return rank.misses != 0 ? 1 - rank.hit_rate() : 0; }, 0.05,
-     [](double miss_rate) { return percent(1 - miss_rate + 1e-12); }},
+     [](double miss_rate) { return percent(1 - miss_rate); }},
     {"peak pinned", [](const Rank& rank) -> double { return rank.peak_bytes; }, 1 << 20,
      [](double bytes) { return bytes_text(std::llround(bytes)); }},
     {"invalidations", [](const Rank& rank) -> double { return rank.invalidations; }, 10, whole},

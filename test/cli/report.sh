@@ -28,6 +28,13 @@ test_ranks_are_merged() {
   [ -s memfeed-report.html ]
 }
 
+test_one_slow_registration_does_not_inflate_the_time_saved() {
+  "$here/make-job" 1 100
+  sed -i '3s/"dur":50/"dur":9000000/' job.0.json
+  exits 0 "$memfeed" report job.0.json
+  has out "495 ms  estimated; 100 registrations took 9 s"
+}
+
 test_the_page_draws_the_figures_to_scale() {
   "$here/make-job" 12 100
   exits 0 "$memfeed" report -o page.html job.*.json

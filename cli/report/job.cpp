@@ -1,5 +1,7 @@
 #include "cli/report/job.hpp"
 
+#include <cmath>
+
 namespace memfeed::cli {
 
 void Timeline::set(double seconds, uint64_t value) {
@@ -20,6 +22,22 @@ std::optional<uint64_t> Timeline::peak(double from, double to) const {
   if (to < 0 || first >= last_ + 1) return std::nullopt;
   return *std::max_element(peaks_.begin() + static_cast<ptrdiff_t>(first),
                            peaks_.begin() + static_cast<ptrdiff_t>(last) + 1);
+}
+
+void Typical::add(double seconds) {
+  Octave& octave = octaves_[std::clamp<int>(std::ilogb(seconds * 1e9), 0, octaves_.size() - 1)];
+  ++octave.count;
+  octave.seconds += seconds;
+  ++count_;
+}
+
+double Typical::seconds() const {
+  double below = 0;
+  for (const Octave& octave : octaves_) {
+    below += octave.count;
+    if (below != 0 && 2 * below >= count_) return octave.seconds / octave.count;
+  }
+  return 0;
 }
 
 }  // namespace memfeed::cli
