@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "test/bench/harness.hpp"
 #include "test/bench/peer.hpp"
@@ -114,6 +115,25 @@ void hit_random() {
     }
     seed = random;
   }));
+}
+
+// As with messages in flight: each hit is held until `holds` later ones have been made.
+template <Peer P>
+void hit_window() {
+  const std::size_t holds = parameter("holds", 16);
+  Warm<P> warm(holds);
+  const auto acquire = [&](std::size_t i) { return warm.peer.acquire(warm.buffers[i], page); };
+  std::vector<decltype(acquire(0))> window;
+  for (std::size_t i = 0; i < holds; ++i) window.push_back(acquire(i));
+  std::size_t oldest = 0;
+  warm.serve_hits(Timer([&](std::size_t count) {
+    for (; count != 0; --count) {
+      warm.peer.release(window[oldest]);
+      window[oldest] = acquire(oldest);
+      if (++oldest == holds) oldest = 0;
+    }
+  }));
+  for (const auto hold : window) warm.peer.release(hold);
 }
 
 template <Peer P>
@@ -306,6 +326,7 @@ std::map<std::string, void (*)()> workloads() {
   return {
       {"hit-one", hit_one<P>},
       {"hit-random", hit_random<P>},
+      {"hit-window", hit_window<P>},
       {"hit-threads", hit_threads<P>},
       {"hit-new-thread", hit_new_thread<P>},
       {"hit-disturbed", hit_disturbed<P>},
