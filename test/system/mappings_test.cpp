@@ -196,7 +196,7 @@ void require_movable(char* memory, std::size_t length) {
   REQUIRE(mremap(memory, length, 2 * length, MREMAP_MAYMOVE) != MAP_FAILED);
 }
 
-const CaseOn covered(main_systems(), "mappings/MAP_FIXED over a cached one makes one mapping", [] {
+const CaseOn covered(every_system(), "mappings/MAP_FIXED over a cached one makes one mapping", [] {
   Cache cache;
   char* memory = map_apart(8 * page);
   REQUIRE(mprotect(memory + 2 * page, 6 * page, PROT_NONE) == 0);
@@ -204,7 +204,7 @@ const CaseOn covered(main_systems(), "mappings/MAP_FIXED over a cached one makes
   require_movable(map(8 * page, read_write, anonymous | MAP_FIXED, -1, memory), 8 * page);
 });
 
-const CaseOn failed_calls(main_systems(), "mappings/calls that fail split nothing", [] {
+const CaseOn failed_calls(every_system(), "mappings/calls that fail split nothing", [] {
   Cache cache;
   for (const bool used_again : {false, true}) {
     for (void (*call)(char*) :
@@ -219,13 +219,13 @@ const CaseOn failed_calls(main_systems(), "mappings/calls that fail split nothin
   }
 });
 
-const CaseOn rebuilt(main_systems(), "mappings/a part that is mapped again merges again", [] {
+const CaseOn rebuilt(every_system(), "mappings/a part that is mapped again merges again", [] {
   Cache cache;
   void (*const rebuilds[])(char*) = {
-      [](char* half) { map(page, read_write, anonymous | MAP_FIXED, -1, half); },
+      [](char* half) { map(page, read_write, anonymous | MAP_FIXED | MAP_NORESERVE, -1, half); },
       [](char* half) {
         munmap(half, 4 * page);
-        map(4 * page, read_write, anonymous | MAP_FIXED, -1, half);
+        map(4 * page, read_write, anonymous | MAP_FIXED | MAP_NORESERVE, -1, half);
       }};
   for (const auto rebuild : rebuilds) {
     char* memory = map_apart(8 * page);
@@ -241,12 +241,12 @@ const CaseOn rebuilt(main_systems(), "mappings/a part that is mapped again merge
   const long before = count_mappings();
   for (char* part = memory + 2 * page; part < memory + 2000 * page; part += 2 * page) {
     munmap(part, page);
-    map(page, read_write, anonymous | MAP_FIXED, -1, part);
+    map(page, read_write, anonymous | MAP_FIXED | MAP_NORESERVE, -1, part);
   }
   REQUIRE_THAT(count_mappings(), <, before + 50);
 });
 
-const CaseOn holes(each_level(), "mappings/holes that the kernel refills merge again", [] {
+const CaseOn holes(each_and_off(), "mappings/holes that the kernel refills merge again", [] {
   Cache cache(Device::counting);
   const std::size_t hole = 64 * page, count = 500;
   char* memory = map(2 * count * hole, read_write, anonymous | MAP_NORESERVE);
@@ -259,7 +259,7 @@ const CaseOn holes(each_level(), "mappings/holes that the kernel refills merge a
   REQUIRE_THAT(count_mappings(), <, before + 50);
 });
 
-const CaseOn committed(main_systems(), "mappings/a reservation that is opened bit by bit merges",
+const CaseOn committed(every_system(), "mappings/a reservation that is opened bit by bit merges",
                        [] {
                          Cache cache;
                          char* memory = map_apart(8 * page);
