@@ -202,7 +202,9 @@ const CaseOn same(
       };
       for (std::size_t step = 0; step < steps; ++step) {
         const std::string without = describe(expected[step]), with = describe(actual[step]);
-        if (with != without) FAIL(actual[step].call + (" gave " + with) + " and not " + without);
+        if (with != without)
+          FAIL(
+              std::string(actual[step].call).append(" gave " + with).append(" and not " + without));
         failures += expected[step].error != EDOM;
       }
       REQUIRE(failures > steps / 10 && failures < steps - steps / 10);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <latch>
 #include <thread>
+#include <tuple>
 
 #include "test/support/subjects.hpp"
 
@@ -74,8 +75,10 @@ const CaseOn failed_call(main_systems(), "feed/a call that fails ends no watch u
   void (*const calls[])(char*) = {
       [](char* at) { munmap(at + 1, page); }, [](char* at) { mremap(at, page, 2 * page, 0); },
       [](char* at) { mremap(at, page, page, MREMAP_MAYMOVE); },
-      [](char* at) { mmap(at, page, read_write, anonymous | MAP_FIXED_NOREPLACE, -1, 0); },
-      [](char* at) { mmap(at, page, read_write, MAP_PRIVATE | MAP_FIXED, -1, 0); }};
+      [](char* at) {
+        std::ignore = mmap(at, page, read_write, anonymous | MAP_FIXED_NOREPLACE, -1, 0);
+      },
+      [](char* at) { std::ignore = mmap(at, page, read_write, MAP_PRIVATE | MAP_FIXED, -1, 0); }};
   for (const auto call : calls) {
     REQUIRE_OK(memfeed_watch(feed, buffer, 2 * page));
     call(buffer);

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <thread>
+#include <tuple>
 
 #include "test/support/subjects.hpp"
 
@@ -209,7 +210,9 @@ const CaseOn failed_calls(every_system(), "mappings/calls that fail split nothin
   for (const bool used_again : {false, true}) {
     for (void (*call)(char*) :
          {+[](char* at) { munmap(at + 1, page); }, +[](char* at) { mremap(at, page, 2 * page, 0); },
-          +[](char* at) { mmap(at, page, read_write, MAP_PRIVATE | MAP_FIXED, -1, 0); }}) {
+          +[](char* at) {
+            std::ignore = mmap(at, page, read_write, MAP_PRIVATE | MAP_FIXED, -1, 0);
+          }}) {
       char* memory = map_apart(8 * page);
       cache.warm(memory, page);
       call(memory + 3 * page);
