@@ -70,23 +70,28 @@ void churn() {
 }
 
 // Uses 70% of its memory and sends all of that, goes on with 1%, and then needs 75%, which it does
-// not send. The driver watches from outside.
+// not send. Each round is one of these phases, and the driver watches from outside.
 template <Peer P>
 void solver() {
   const std::size_t percent = parameter("bytes", gib) / 100;
   Registrar registrar(Registrar::Pins::io_uring);
   P peer(registrar, unlimited);
+  std::vector<Block> mesh(35);
+  Block result;
+  Block matrix;
+  int phase = 0;
   serve([&] {
-    std::vector<Block> mesh(35);
-    for (Block& part : mesh) (part = Block(2 * percent)).send(peer);
-    for (const Block& part : mesh) part.send(peer);
-    require(registrar.pins() == (peer.caches() ? 1 : 2) * mesh.size(), "the second sends missed");
-    const Block result(percent);
-    std::this_thread::sleep_for(200ms);
-    mesh.clear();
-    std::this_thread::sleep_for(400ms);
-    const Block matrix(75 * percent);
-    std::this_thread::sleep_for(200ms);
+    if (++phase == 1) {
+      for (Block& part : mesh) (part = Block(2 * percent)).send(peer);
+      for (const Block& part : mesh) part.send(peer);
+      require(registrar.pins() == (peer.caches() ? 1 : 2) * mesh.size(), "the second sends missed");
+      result = Block(percent);
+    } else if (phase == 2) {
+      mesh.clear();
+    } else {
+      matrix = Block(75 * percent);
+    }
+    std::this_thread::sleep_for(300ms);
     return 0.0;
   });
 }

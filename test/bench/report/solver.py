@@ -14,29 +14,38 @@ from .worker import Command, Context, start
 PEERS = {"none": "no cache", "memfeed": "memfeed", "ucx": "UCX", "mallopt": "`mallopt`"}
 
 
-def gibibytes(path: str, *names: str) -> float:
-    fields = dict(re.findall(r"(?m)^(\S+):\s+(\d+) kB", Path(path).read_text()))
-    return sum(int(fields.get(name, 0)) for name in names) / (1 << 20)
+def gibibytes(path: str) -> dict[str, float]:
+    fields = re.findall(r"(?m)^(\S+):\s+(\d+) kB", Path(path).read_text())
+    return {name: int(kibibytes) / (1 << 20) for name, kibibytes in fields}
 
 
-def machine_memory() -> float:
-    """A pinned page that has been unmapped is in no process's RSS, but is still counted here."""
-    return gibibytes("/proc/meminfo", "Active(anon)", "Inactive(anon)")
+def unmapped_pins() -> float:
+    """Anonymous pages that nobody maps. They are in no process's resident size."""
+    machine = gibibytes("/proc/meminfo")
+    listed = machine["Active(anon)"] + machine["Inactive(anon)"] + machine["Unevictable"]
+    return listed - machine["AnonPages"] - machine["Shmem"]
 
 
 def watch(context: Context, command: Command) -> list[list[float]]:
-    """Lines of seconds, and GiB taken from the machine, resident and pinned."""
-    trace: list[list[float]] = []
+    """Lines of time, and GiB in all, resident and pinned.
+
+    Time is counted in phases, since the speed of page faults varies severalfold between runs."""
+    trace = []
     with start(context, command) as worker:
         status = f"/proc/{worker.process.pid}/status"
-        baseline, begin = machine_memory(), time.monotonic()
-        worker.begin()
-        while not select.select([worker.process.stdout], [], [], 0.025)[0]:
-            own = [gibibytes(status, name) for name in ("VmRSS", "VmPin")]
-            trace.append([time.monotonic() - begin, machine_memory() - baseline, *own])
-        worker.answer()
+        baseline = unmapped_pins()
+        for phase in range(3):
+            samples = []
+            worker.begin()
+            while not select.select([worker.process.stdout], [], [], 0.025)[0]:
+                own = gibibytes(status)
+                resident, pinned = own.get("VmRSS", 0), own.get("VmPin", 0)
+                samples.append([resident + max(unmapped_pins() - baseline, 0), resident, pinned])
+            worker.answer()
+            trace += [[phase + i / len(samples), *sample] for i, sample in enumerate(samples)]
     # io_uring lets go of a closed ring's pages late, which would lower the next job's figures.
-    while machine_memory() > baseline + 0.02 and time.monotonic() < begin + trace[-1][0] + 3:
+    deadline = time.monotonic() + 2
+    while unmapped_pins() > baseline + 0.02 and time.monotonic() < deadline:
         time.sleep(0.05)
     return trace
 
@@ -54,7 +63,7 @@ class Solver(Table):
             # In its default mode, UCX refuses to make a cache under tcmalloc.
             hooks = {"UCX_MEM_MMAP_HOOK_MODE": "reloc"} if row.allocator == "tcmalloc" else {}
             trace = watch(context, Command(peer, row.workload, hooks, row.allocator))
-            self.traces[f"{row.allocator}_{peer}"] = trace
+            self.traces[f"{row.allocator}_{peer}"] = trace[:: max(len(trace) // 100, 1)]
             peaks.append(max(taken for _, taken, _, _ in trace))
         first, *others = peaks
         rest = (f"{peak:.2f} GiB (**{100 * (peak / first - 1):+.1f}%**)" for peak in others)
