@@ -146,7 +146,7 @@ TABLES: list[Table] = [
         "reclaim",
         [
             Row("reclaim-unmap", "from munmap", "reclaim", launches=3, rounds=15),
-            Row("reclaim-release", "from the last release", "reclaim held=1", launches=3, rounds=15),
+            Row("reclaim-release", "from last release", "reclaim held=1", launches=3, rounds=15),
         ],
     ),
 ]
