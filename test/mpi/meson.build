@@ -15,7 +15,7 @@ endforeach
 executable(
   'madness-mpich', 'madness.cpp',
   dependencies: madness_deps,
-  cpp_args: '-DMPICH_SKIP_MPICXX',
+  cpp_args: ['-DMPICH_SKIP_MPICXX', cpp.get_supported_arguments('-Wno-maybe-uninitialized')],
   override_options: ['cpp_std=c++17', 'optimization=1', 'debug=false'],
   build_by_default: false,
 )
