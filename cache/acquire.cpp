@@ -9,79 +9,55 @@
 namespace memfeed {
 namespace {
 
-// No event is unapplied, and no flag asks for more care. Acquire pairs with apply_new_events.
-bool is_quiet() { return process.ring.gate() == domain.position.load(std::memory_order_acquire); }
+// The views in <memfeed/hit.h> are ABI.
+#define MEMFEED_SAME_PLACE(Ours, ours, Theirs, theirs) \
+  static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs))
+MEMFEED_SAME_PLACE(Region, hit_end, memfeed_hit_region, hit_end);
+MEMFEED_SAME_PLACE(Region, pages, memfeed_hit_region, start);
+MEMFEED_SAME_PLACE(Region, key, memfeed_hit_region, key);
+MEMFEED_SAME_PLACE(Slot, counted, memfeed_hit_slot, counted);
+MEMFEED_SAME_PLACE(Slot, start, memfeed_hit_slot, start);
+MEMFEED_SAME_PLACE(Slot, next, memfeed_hit_slot, next);
+MEMFEED_SAME_PLACE(Slot, gate, memfeed_hit_slot, gate);
+MEMFEED_SAME_PLACE(Cache, cached_tops, memfeed_hit_cache, tops[0]);
+MEMFEED_SAME_PLACE(Cache, kept_tops, memfeed_hit_cache, tops[1]);
+static_assert(sizeof(Holder) == sizeof(memfeed_hit_thread) && gate_applied == 8);
 
-// Between the store to a slot and the next look. Usually the compiler's order is enough, because
-// the other side runs a barrier on this thread.
-template <bool Fenced>
-void order_store_before_load() {
-  if (Fenced) os::full_fence();
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-}
+memfeed_hit_slot* view_of(Slot* slot) { return reinterpret_cast<memfeed_hit_slot*>(slot); }
 
-// Names the region in the slot, and then looks whether it is still fit. If not, the caller has to
-// empty the slot again.
-template <bool Fenced>
-bool try_hold(Slot& slot, Region& region, Range bytes, unsigned access) {
-  slot.region.store(&region, std::memory_order_relaxed);
-  order_store_before_load<Fenced>();
-  // Acquire pairs with warm(). Once it is above zero the region cannot change under this hold.
-  return bytes.end <= region.hit_end[access & 1].load(std::memory_order_acquire) &&
-         bytes.start >= region.pages.start;
-}
+int is_fenced() { return static_cast<int>(process.ring.gate() & gate_fenced); }
 
-int hand_out(Slot& slot, Range bytes, Slot** out) {
-  slot.start.store(bytes.start, std::memory_order_relaxed);
-  slot.end.store(bytes.end, std::memory_order_relaxed);
-  *out = &slot;
-  return 0;
-}
-
-void count_hit(Holder& holder, const Cache& cache) {
-  std::atomic<std::uint64_t>& hits = holder.hits[cache.id];
-  hits.store(hits.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-}
-
-[[gnu::noinline]] void finish_counted_release(Slot& slot) {
-  if (!is_own_domain()) return;
-  const Locked locked;
-  Region* region = settle_slot(slot);
-  if (region != nullptr && region->list == &region->cache->garbage) deregister(*region);
-}
-
-template <bool Fenced>
-void empty_slot(Slot& slot) {
-  // Release: whoever deregisters does so after this holder's last use.
-  slot.region.store(nullptr, std::memory_order_release);
-  order_store_before_load<Fenced>();
-  if (slot.counted.load(std::memory_order_relaxed) != nullptr) [[unlikely]]
-    finish_counted_release(slot);
-}
-
-[[gnu::noinline]] void release_slowly(Slot& slot) {
+[[gnu::noinline]] void release_slowly(const Cache* cache, Slot* slot) {
   tell_thread_sanitizer();
   // An event from before the release may mean that the buffer was freed in flight.
-  if (is_own_domain() && has_new_events()) {
+  if (has_new_events() && is_own_domain()) {
     const Locked locked;
     apply_events();
   }
-  if ((process.ring.gate() & gate_fenced) != 0) return empty_slot<true>(slot);
-  empty_slot<false>(slot);
+  memfeed_hit_empty(cache, view_of(slot), is_fenced());
 }
 
-bool try_hit(const Cache::Top* tops, Slot& slot, const Request& request) {
-  const Index::Map::Entry* top = tops[request.access].load(std::memory_order_acquire);
-  Region* region = top != nullptr ? Index::Map::guess(top, request.bytes.start) : nullptr;
-  // Most regions that do not fit show it before the slot is touched.
-  if (region == nullptr || region->hit_end[0].load(std::memory_order_relaxed) < request.bytes.end)
+// A hit that failed has emptied this thread's slot. The next look has to follow, as in a release.
+void finish_failed_hit(const Cache* cache) {
+  memfeed_hit_order(0);
+  Slot* slot = this_holder().slot;
+  if (slot->counted.load(std::memory_order_relaxed) != nullptr &&
+      slot->region.load(std::memory_order_relaxed) == nullptr)
+    memfeed_hit_finish_release_1(cache, view_of(slot));
+}
+
+// For when the gate or a full slot kept the hit from being tried.
+bool try_hit(const Cache& cache, bool kept, const Request& request, Slot** out) {
+  Slot* slot = find_free_slot();
+  if (slot == nullptr) return false;
+  if (memfeed_hit_hold(memfeed_hit_thread_1, view_of(slot), &cache, kept ? 1 : 0,
+                       request.bytes.start, request.bytes.end, request.access, is_fenced()) == 0) {
+    memfeed_hit_empty(&cache, view_of(slot), is_fenced());
     return false;
-  const bool fenced = (process.ring.gate() & gate_fenced) != 0;
-  if (fenced ? try_hold<true>(slot, *region, request.bytes, request.access)
-             : try_hold<false>(slot, *region, request.bytes, request.access))
-    return true;
-  empty_slot<true>(slot);
-  return false;
+  }
+  tell_thread_sanitizer();
+  *out = slot;
+  return true;
 }
 
 Region* find(const Index& index, const Request& request) {
@@ -120,10 +96,13 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     return fail(-ENOMEM, "%s: out of memory", request.call);
   }
   hold(*slot, *region);
-  hand_out(*slot, request.bytes, out);
+  // Relaxed, as in a hit.
+  slot->start.store(request.bytes.start, std::memory_order_relaxed);
+  slot->end.store(request.bytes.end, std::memory_order_relaxed);
+  *out = slot;
   if (is_hit) {
     ++region->hits;
-    count_hit(*this_holder, cache);
+    this_holder().hits[cache.id].fetch_add(1, std::memory_order_relaxed);
   }
   if (is_hit || (region->state == Region::State::cold && was_evicted_lately(*region))) {
     warm(*region);
@@ -148,22 +127,17 @@ int check_out(const char* call, Slot** out) {
   if (const int error = check_out(call, out)) return error;
   if (const int error = make_request(call, cache, address, length, access, request)) return error;
 
-  Slot* slot = find_free_slot();
-  bool hit = slot != nullptr && try_hit(cache->kept_tops, *slot, request);
-  const bool is_current = hit || await_events();
-  if (!hit && is_current && slot != nullptr && !has_new_events())
-    hit = try_hit(cache->cached_tops, *slot, request);
-  if (hit) {
-    tell_thread_sanitizer();
-    count_hit(*this_holder, *cache);
-    return hand_out(*slot, request.bytes, out);
-  }
+  if (try_hit(*cache, true, request, out)) return 0;
+  const bool is_current = await_events();
+  if (is_current && !has_new_events() && try_hit(*cache, false, request, out)) return 0;
   return acquire_locked(*cache, request, is_current ? Purpose::cache : Purpose::once, true, out);
 }
 
-[[gnu::noinline]] int back_out(Cache* cache, const void* address, std::size_t length,
-                               unsigned access, Slot** out) {
-  empty_slot<false>(*this_holder->slot);
+[[gnu::noinline]] int acquire_kept(Cache* cache, const void* address, std::size_t length,
+                                   unsigned access, Slot** out) {
+  finish_failed_hit(cache);
+  if (memfeed_hit(cache, 1, address, length, access, out) != 0) return 0;
+  finish_failed_hit(cache);
   return acquire_slowly(cache, address, length, access, out);
 }
 
@@ -174,38 +148,26 @@ const Region& region_of(const Slot* slot) { return *slot->region.load(std::memor
 
 using namespace memfeed;
 
-// A hit takes no lock, makes no system call, and writes only to its own thread's memory.
 [[gnu::aligned(64)]] int memfeed_cache_acquire(memfeed_cache* cache, const void* address,
                                                size_t length, unsigned access,
                                                memfeed_region** out) {
-  Holder* holder = this_holder;
-  const Range bytes{reinterpret_cast<Address>(address),
-                    reinterpret_cast<Address>(address) + length};
-  if (holder == nullptr || cache == nullptr || out == nullptr || access > all_access ||
-      bytes.empty() || !is_quiet()) [[unlikely]]
-    return acquire_slowly(cache, address, length, access, out);
-
-  // Acquire: these pair with the release that emptied the slot, and with show_to_hits.
-  Slot& slot = *holder->slot;
-  const Index::Map::Entry* top = cache->cached_tops[access].load(std::memory_order_acquire);
-  if (slot.region.load(std::memory_order_acquire) != nullptr || top == nullptr) [[unlikely]]
-    return acquire_slowly(cache, address, length, access, out);
-  Region* region = Index::Map::guess(top, bytes.start);
-  if (region == nullptr) [[unlikely]]
-    return acquire_slowly(cache, address, length, access, out);
-
-  if (!try_hold<false>(slot, *region, bytes, access)) [[unlikely]]
-    return back_out(cache, address, length, access, out);
-  count_hit(*holder, *cache);
-  return hand_out(slot, bytes, out);
+  if (memfeed_hit(cache, 0, address, length, access, out) != 0) [[likely]]
+    return 0;
+  return acquire_kept(cache, address, length, access, out);
 }
 
-[[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* /*cache*/, memfeed_region* region) {
-  if (region == nullptr) [[unlikely]]
-    return;
-  if (!is_quiet()) [[unlikely]]
-    return release_slowly(*region);
-  empty_slot<false>(*region);
+[[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* cache, memfeed_region* region) {
+  if (memfeed_hit_release(cache, region) == 0) [[unlikely]]
+    release_slowly(cache, region);
+}
+
+void memfeed_hit_finish_release_1(const memfeed_cache* cache, memfeed_hit_slot* slot) {
+  if (!is_own_domain()) return;
+  const Locked locked;
+  Region* region = settle_slot(*reinterpret_cast<Slot*>(slot));
+  // The slot's owner may have used it for another cache while we waited for the lock.
+  if (region != nullptr && region->cache == cache && region->list == &cache->garbage)
+    deregister(*region);
 }
 
 int memfeed_cache_acquire_once(memfeed_cache* cache, const void* address, size_t length,
@@ -217,9 +179,7 @@ int memfeed_cache_acquire_once(memfeed_cache* cache, const void* address, size_t
   return acquire_locked(*cache, request, Purpose::once, false, out);
 }
 
-void* memfeed_region_key(const memfeed_region* region) {
-  return region != nullptr ? region_of(region).key : nullptr;
-}
+void* memfeed_region_key(const memfeed_region* region) { return memfeed_hit_key(region); }
 
 void* memfeed_region_address(const memfeed_region* region) {
   return region != nullptr ? region_of(region).pages.pointer() : nullptr;

@@ -25,6 +25,7 @@ void begin_domain() {
   for (Cache*& cache : by_id) {
     if (cache == nullptr) continue;
     for (Cache::Top& top : cache->cached_tops) top.store(nullptr, std::memory_order_relaxed);
+    for (Cache::Top& top : cache->kept_tops) top.store(nullptr, std::memory_order_relaxed);
     cache = nullptr;
   }
   cache_count = 0;
@@ -32,7 +33,7 @@ void begin_domain() {
   new (&domain) Domain;
   domain.read_only_pins_may_move = !os::kernel_is_at_least(6, 2);
   prepare_barrier();
-  domain.position.store(process.ring.head(), std::memory_order_release);
+  domain.position = process.ring.head();
   // Release: whoever finds this generation here may take the lock.
   domain.generation.store(generation(), std::memory_order_release);
 }

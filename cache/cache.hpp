@@ -17,11 +17,11 @@ struct Counters {
       freed_in_flight;
 };
 
-// The regions with one set of remote rights. They have a pool to themselves, so whatever an index
-// once pointed to is still of this cache and has these rights.
+// The regions with one set of remote rights. Each index has a pool to itself, so whatever it
+// once pointed to is still of this cache, has these rights, and is kept or cached as it was.
 struct RightsClass {
   Index cached, kept;
-  Pool<Region> pool;
+  Pool<Region> pools[2];  // by Region::kept
 };
 
 // The regions evicted last, by a hash of their address. One that comes back is in use after all.
@@ -32,13 +32,13 @@ struct Ghost {
 }  // namespace memfeed
 
 struct memfeed_cache {
+  std::size_t id = 0;
   // For hits, by access. Null until there is such a region; see Index::top.
   using Top = std::atomic<const memfeed::Index::Map::Entry*>;
   Top cached_tops[memfeed::all_access + 1]{};
-  std::size_t id = 0;
+  Top kept_tops[memfeed::all_access + 1]{};
   unsigned generation = 0;
   bool caches = false;  // MEMFEED_CACHE
-  Top kept_tops[memfeed::all_access + 1]{};
   memfeed_registrar registrar{};
   memfeed_cache_options options{};
   memfeed::Limits process_limits;  // as they were when it was made
@@ -67,15 +67,11 @@ namespace memfeed {
 using Cache = memfeed_cache;
 
 struct Domain {
-  static constexpr Position never = ~Position{0};
-
-  // The ring has been applied up to here. Release and acquire: a hit that sees it equal to the gate
-  // also sees that the stale regions are unfit.
-  alignas(64) std::atomic<Position> position{never};
   std::atomic<unsigned> generation{0};
   bool read_only_pins_may_move = false;
 
   alignas(64) Mutex mutex;  // guards the rest
+  Position position = 0;    // the ring has been applied up to here
   Budget budget;
   Cache* caches = nullptr;
   Regions pending, cooling;

@@ -62,9 +62,9 @@ void apply(const Event& event) {
 }  // namespace
 
 void apply_new_events() {
-  const Position next = process.ring.read(domain.position.load(std::memory_order_relaxed), apply);
+  domain.position = process.ring.read(domain.position, apply);
   count_holds();
-  domain.position.store(next, std::memory_order_release);
+  process.ring.mark_applied(domain.position);
 }
 
 }  // namespace memfeed

@@ -5,10 +5,8 @@
 
 namespace memfeed {
 
-// Needs no lock. Acquire pairs with apply_new_events.
-inline bool has_new_events() {
-  return process.ring.head() != domain.position.load(std::memory_order_acquire);
-}
+// Needs no lock. If not, the stale regions are seen to be unfit for hits.
+inline bool has_new_events() { return (process.ring.gate() & gate_applied) == 0; }
 
 // Retires the regions that events have made stale. Needs the lock.
 void apply_new_events();

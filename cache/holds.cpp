@@ -6,64 +6,73 @@
 
 #include "lib/process.hpp"
 
+namespace {
+
+constinit memfeed::Region some_region;
+constinit memfeed::Slot never_free{.region{&some_region}, .next{&never_free}};
+constinit memfeed::Slot* no_holder = &never_free;  // a hit reads no further than this field
+constinit void* const no_thread = &no_holder;
+
+}  // namespace
+
+__thread memfeed_hit_thread* memfeed_hit_thread_1 MEMFEED_HIT_TLS =
+    reinterpret_cast<memfeed_hit_thread*>(&no_holder);
+
 namespace memfeed {
-
-__thread Holder* this_holder MEMFEED_FAST_TLS = nullptr;
-
 namespace {
 
 // Atomic only so that a fork, which may come at any moment, finds the list whole.
-constinit std::atomic<Holder*> holders{nullptr};
+constinit std::atomic<Thread*> threads{nullptr};
 std::size_t all_slots = 0;
 
 pthread_key_t exit_key;
 bool has_exit_key = false;
 
-// Adds at least `count` slots after the current one.
-bool add_slots(Holder& holder, std::size_t count) {
-  count = os::pages_of({0, count * sizeof(Slot)}).size() / sizeof(Slot);
-  auto* slots = static_cast<Slot*>(os::map(count * sizeof(Slot)));
-  if (slots == nullptr) return false;
-  for (std::size_t index = 0; index < count; ++index)
-    new (&slots[index]) Slot{.next{&slots[index + 1]}};
-  // Release, again for the sake of a fork.
-  slots[count - 1].next.store(holder.slot->next.load(std::memory_order_relaxed),
-                              std::memory_order_relaxed);
-  holder.slot->next.store(slots, std::memory_order_release);
-  holder.slot = slots;
-  holder.slots += count;
-  all_slots += count;
-  return true;
+Thread* this_thread() {
+  auto* holder = reinterpret_cast<char*>(memfeed_hit_thread_1);
+  return holder != no_thread ? reinterpret_cast<Thread*>(holder - offsetof(Thread, holder))
+                             : nullptr;
 }
 
-Holder* make_holder() {
+// Chains new slots, the last one to `after`.
+void make_slots(Thread& thread, Slot* slots, std::size_t count, Slot* after) {
+  for (std::size_t index = 0; index < count; ++index)
+    new (&slots[index]) Slot{.next{index + 1 < count ? &slots[index + 1] : after}};
+  thread.holder.slot = slots;
+  thread.slots += count;
+  all_slots += count;
+}
+
+Slot* double_slots(Thread& thread) {
+  const std::size_t size = os::pages_of({0, thread.slots * sizeof(Slot)}).size();
+  auto* slots = static_cast<Slot*>(os::map(size));
+  if (slots == nullptr) return nullptr;
+  std::atomic<Slot*>& link = thread.holder.slot->next;
+  make_slots(thread, slots, size / sizeof(Slot), link.load(std::memory_order_relaxed));
+  link.store(slots, std::memory_order_release);  // again for the sake of a fork
+  return slots;
+}
+
+Thread* make_thread() {
   // Acquire pairs with the release at the last owner's exit.
-  for (Holder* holder = first_holder(); holder != nullptr; holder = holder->next)
-    if (!holder->in_use.load(std::memory_order_acquire)) return holder;
+  for (Thread* thread = first_thread(); thread != nullptr; thread = thread->next)
+    if (!thread->in_use.load(std::memory_order_acquire)) return thread;
 
-  // Few slots at first, since each one is looked at whenever a hot region is retired.
-  constexpr std::size_t count = 4;
-  struct Block {
-    Slot slots[count];
-    Holder holder;
-  };
-  auto* block = static_cast<Block*>(os::map(sizeof(Block)));
-  if (block == nullptr) return nullptr;
-  for (std::size_t index = 0; index < count; ++index)
-    block->slots[index].next.store(&block->slots[(index + 1) % count], std::memory_order_relaxed);
-  Holder* holder = &block->holder;
-  holder->slot = holder->first = block->slots;
-  holder->slots = count;
-  holder->next = first_holder();
-  holders.store(holder, std::memory_order_release);
-  all_slots += count;
-  return holder;
+  auto* thread = static_cast<Thread*>(os::map(sizeof(Thread)));
+  if (thread == nullptr) return nullptr;
+  make_slots(*thread, thread->first_slots, std::size(thread->first_slots), thread->first_slots);
+  thread->next = first_thread();
+  threads.store(thread, std::memory_order_release);
+  return thread;
 }
 
-void give_up_holder(void* holder) {
-  this_holder = nullptr;
-  static_cast<Holder*>(holder)->in_use.store(false, std::memory_order_release);
+void give_up_thread(void* thread) {
+  memfeed_hit_thread_1 = static_cast<memfeed_hit_thread*>(no_thread);
+  static_cast<Thread*>(thread)->in_use.store(false, std::memory_order_release);
 }
+
+// Acquire pairs with the release that emptied it.
+bool is_free(const Slot& slot) { return slot.region.load(std::memory_order_acquire) == nullptr; }
 
 bool membarrier(int command) { return os::call(SYS_membarrier, command, 0, 0) == 0; }
 
@@ -75,37 +84,34 @@ bool membarrier(int command) { return os::call(SYS_membarrier, command, 0, 0) ==
 }  // namespace
 
 Slot* find_free_slot() {
-  Holder* holder = this_holder;
-  if (holder == nullptr) return nullptr;
-  for (;;) {
-    // Acquire pairs with the release that emptied the slot.
-    if (holder->slot->region.load(std::memory_order_acquire) == nullptr) return holder->slot;
-    if (holder->passed >= holder->slots) {
-      // A ring that is over half full has to grow, or searches would get long.
-      const bool is_crowded = holder->found * 2 < holder->slots;
-      holder->passed = holder->found = 0;
-      if (is_crowded) return nullptr;
-    }
-    holder->slot = holder->slot->next.load(std::memory_order_relaxed);  // only the owner writes it
-    ++holder->passed;
-    if (holder->slot->region.load(std::memory_order_relaxed) == nullptr) ++holder->found;
+  Thread* thread = this_thread();
+  if (thread == nullptr) return nullptr;
+  Slot*& slot = thread->holder.slot;
+  for (; !is_free(*slot); slot = slot->next.load(std::memory_order_relaxed)) {
+    if (++thread->passed < thread->slots) continue;
+    // A ring that is over half full has to grow, or searches would get long.
+    std::size_t free = 0;
+    for_each_slot_of(*thread, [&](const Slot& each) { free += is_free(each) ? 1 : 0; });
+    if (free * 2 < thread->slots) return nullptr;
+    thread->passed = 0;
   }
+  return slot;
 }
 
 Slot* make_free_slot() {
-  if (this_holder != nullptr)
-    return add_slots(*this_holder, this_holder->slots) ? this_holder->slot : nullptr;
-  Holder* holder = make_holder();
-  if (holder == nullptr) return nullptr;
-  holder->in_use.store(true, std::memory_order_relaxed);  // the lock keeps other takers out
-  this_holder = holder;
-  if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, give_up_holder) == 0;
-  if (has_exit_key) pthread_setspecific(exit_key, holder);
+  if (this_thread() == nullptr) {
+    Thread* thread = make_thread();
+    if (thread == nullptr) return nullptr;
+    thread->in_use.store(true, std::memory_order_relaxed);  // the lock keeps other takers out
+    memfeed_hit_thread_1 = reinterpret_cast<memfeed_hit_thread*>(&thread->holder);
+    if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, give_up_thread) == 0;
+    if (has_exit_key) pthread_setspecific(exit_key, thread);
+  }
   Slot* slot = find_free_slot();
-  return slot != nullptr ? slot : make_free_slot();
+  return slot != nullptr ? slot : double_slots(*this_thread());
 }
 
-Holder* first_holder() { return holders.load(std::memory_order_relaxed); }
+Thread* first_thread() { return threads.load(std::memory_order_relaxed); }
 
 std::size_t slot_count() { return all_slots; }
 

@@ -3,7 +3,10 @@
 // unfit for hits, runs a barrier on every thread, and then counts the slots that still name it.
 #pragma once
 
+#include <memfeed/hit.h>
+
 #include "cache/region.hpp"
+#include "lib/process.hpp"
 
 // A slot. Slots are never freed, and outlive their thread.
 struct alignas(64) memfeed_region {
@@ -14,6 +17,7 @@ struct alignas(64) memfeed_region {
   // The bytes that were asked for. Relaxed: only a diagnostic reads them, of holds that it races.
   std::atomic<memfeed::Address> start{0}, end{0};
   std::atomic<memfeed_region*> next{nullptr};  // a thread's slots form a ring
+  const std::atomic<std::uint64_t>* gate = memfeed::process.ring.gate_word();
 };
 
 namespace memfeed {
@@ -22,42 +26,46 @@ using Slot = memfeed_region;
 
 inline constexpr std::size_t most_caches = 4096;
 
-// A thread's part in the caches. When the thread ends, the next new one takes it over.
+// What a hit needs of its thread.
 struct Holder {
   Slot* slot;  // where the next hold goes, if that is free
-  Slot* first;
-  Holder* next;
-  std::atomic<bool> in_use;
-  std::size_t slots, passed, found;  // the last two are of the present lap round the ring
   // By cache. Relaxed, and not read-modify-write: only the owner writes, and stats only sum.
   std::atomic<std::uint64_t> hits[most_caches];
 };
 
-// glibc has a little static thread-local space for libraries that come by dlopen; musl has none.
-#ifdef __GLIBC__
-#define MEMFEED_FAST_TLS __attribute__((tls_model("initial-exec")))
-#else
-#define MEMFEED_FAST_TLS
-#endif
-extern __thread Holder* this_holder MEMFEED_FAST_TLS;
+// Before a thread's first acquire, one whose slot is never free.
+inline Holder& this_holder() { return *reinterpret_cast<Holder*>(memfeed_hit_thread_1); }
+
+// A thread's part in the caches. When the thread ends, the next new one takes it over.
+struct Thread {
+  Slot first_slots[4];  // few, since each is looked at whenever a hot region is retired
+  Thread* next;
+  std::atomic<bool> in_use;
+  std::size_t slots, passed;  // the latter since its free slots were last counted
+  Holder holder;
+};
+
+template <class Visit>
+void for_each_slot_of(Thread& thread, Visit visit) {
+  Slot* slot = thread.first_slots;
+  do {
+    visit(*slot);
+    slot = slot->next.load(std::memory_order_relaxed);  // written by the owner, under the lock
+  } while (slot != thread.first_slots);
+}
 
 // Moves this thread on to a free slot, if it has enough of them. Needs no lock.
 Slot* find_free_slot();
 
 // These need the caches' lock.
 Slot* make_free_slot();  // null if memory is lacking
-Holder* first_holder();
+Thread* first_thread();
 std::size_t slot_count();
 
 template <class Visit>
 void for_each_slot(Visit visit) {
-  for (const Holder* holder = first_holder(); holder != nullptr; holder = holder->next) {
-    Slot* slot = holder->first;
-    do {
-      visit(*slot);
-      slot = slot->next.load(std::memory_order_relaxed);  // written under the lock
-    } while (slot != holder->first);
-  }
+  for (Thread* thread = first_thread(); thread != nullptr; thread = thread->next)
+    for_each_slot_of(*thread, visit);
 }
 
 // Readies the barrier, or has hits and releases fence for themselves.

@@ -14,8 +14,16 @@ class Index {
   [[nodiscard]] const Map::Entry* top() const { return map_.top(); }
   [[nodiscard]] Region* at(Address address) const { return map_.at(address); }
 
-  // Removing what this returns, until it returns null, removes all that overlaps.
   [[nodiscard]] Region* first(Range pages) const { return map_.first(pages); }
+
+  // Has `remove` called for all that overlaps; each removal may uncover another region.
+  template <class Remove>
+  void remove_all(Range pages, Remove remove) {
+    while (Region* region = first(pages)) {
+      pages.start = std::max(pages.start, region->pages.start);
+      remove(*region);
+    }
+  }
 
   // A region that lies within `pages` or encloses them.
   [[nodiscard]] Region* nested(Range pages) const {

@@ -27,7 +27,6 @@ void take_out(Index& index, Region* region, Region*& list) {
 void end_keeping(Region& region) {
   Cache& cache = *region.cache;
   --cache.kept_regions;
-  region.kept = false;
   bury(region, MEMFEED_FATE_DROPPED);
   // What was cached on the strength of the caller's word goes too.
   retire_all(cache, region.pages, MEMFEED_FATE_DROPPED, [](const Region&) {});
@@ -73,7 +72,7 @@ void drop(Cache& cache, Range bytes) {
   const Range pages = os::pages_of(bytes);
   for_each_class(cache, [&](RightsClass& rights) {
     Region *nearby = nullptr, *staying = nullptr;
-    while (Region* region = rights.kept.first(pages)) take_out(rights.kept, region, nearby);
+    rights.kept.remove_all(pages, [&](Region& region) { take_out(rights.kept, &region, nearby); });
     while (Region* region = nearby) {
       nearby = region->next_enclosed;
       region->next_enclosed = nullptr;

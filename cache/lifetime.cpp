@@ -143,7 +143,7 @@ void dispose(Region& region) {
   Regions::remove(&region);
   region.cache->budget.refund(region.size());
   domain.budget.refund(region.size());
-  class_of(region).pool.give_back(&region);
+  class_of(region).pools[region.kept ? 1 : 0].give_back(&region);
 }
 
 void await_departure() {

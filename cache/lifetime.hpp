@@ -36,10 +36,10 @@ void retire(Region& region, unsigned fate);
 template <class Each>
 void retire_all(Cache& cache, Range pages, unsigned fate, Each each) {
   for_each_class(cache, [&](RightsClass& rights) {
-    while (Region* region = rights.cached.first(pages)) {
-      each(*region);
-      retire(*region, fate);
-    }
+    rights.cached.remove_all(pages, [&](Region& region) {
+      each(region);
+      retire(region, fate);
+    });
   });
   for (Region* region = domain.pending.front(); region != nullptr; region = region->next)
     if (region->cache == &cache && !region->kept && region->pages.overlaps(pages))

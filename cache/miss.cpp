@@ -77,7 +77,8 @@ class Registration {
       : cache_(cache), request_(request), purpose_(purpose) {}
 
   int run(Region*& out) {
-    RightsClass& rights = cache_.classes[class_of(request_.access)];
+    Pool<Region>& pool =
+        cache_.classes[class_of(request_.access)].pools[purpose_ == Purpose::keep ? 1 : 0];
     cache_.classes_in_use |= 1U << class_of(request_.access);
     const Plan exact{request_.pages, request_.access};
     Plan plan = purpose_ == Purpose::cache ? merge_with_neighbours(cache_, request_) : exact;
@@ -90,8 +91,8 @@ class Registration {
         plan = exact;
         continue;
       }
-      if (!rights.pool.reserve()) return fail(-ENOMEM, "%s: out of memory", request_.call);
-      Region& region = begin(*rights.pool.take(), plan);
+      if (!pool.reserve()) return fail(-ENOMEM, "%s: out of memory", request_.call);
+      Region& region = begin(*pool.take(), plan);
       const int error = attempt(region);
       if (error == 0) {
         finish(region);
@@ -140,7 +141,6 @@ class Registration {
   // Watches first and registers second, so that no change falls between the two.
   int attempt(Region& region) {
     const bool is_vouched = purpose_ == Purpose::keep || is_kept(cache_, request_.pages);
-    // Its neighbours may have been retired since the plan was made, and be watched no longer.
     const Range pages = region.pages;
     const unsigned access = region.access;
     int error = 0;

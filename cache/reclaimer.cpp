@@ -26,7 +26,7 @@ void reclaim() {
 }
 
 void* run(void* /*unused*/) {
-  for (Position seen = process.ring.head();;) {
+  for (Position seen = 0;;) {
     process.ring.sleep_unless([&] {
       const Lock lock(domain.mutex);
       return stopping.load() != 0 || process.ring.head() != seen || has_new_events() ||

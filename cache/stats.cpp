@@ -40,8 +40,8 @@ void read_counts(const Cache* only, memfeed_cache_stats& stats) {
 
 std::uint64_t hits_of(std::size_t id) {
   std::uint64_t hits = 0;
-  for (const Holder* holder = first_holder(); holder != nullptr; holder = holder->next)
-    hits += holder->hits[id].load(std::memory_order_relaxed);
+  for (const Thread* thread = first_thread(); thread != nullptr; thread = thread->next)
+    hits += thread->holder.hits[id].load(std::memory_order_relaxed);
   return hits;
 }
 

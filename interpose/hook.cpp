@@ -8,6 +8,25 @@ namespace memfeed {
 constinit std::atomic<Address> trial_address{~Address{0}};
 constinit std::atomic<unsigned> trial_sources{0};
 
+namespace {
+
+// A call on armed pages waits for the reader thread. A hooked one tells of itself, so userfaultfd
+// is taken off its range while it runs.
+Range part_to_disarm(const Event& event) {
+  if (!has_source(MEMFEED_SOURCE_USERFAULTFD)) return {};
+  // mremap needs its source to be one mapping.
+  if (event.cause == MEMFEED_CAUSE_MOVE)
+    return process.filter.may_overlap(event.range, process.filter.version()) ? event.range
+                                                                             : Range{};
+  // Meanwhile an unhooked discard of the same pages would be seen late; level checked rules that
+  // out.
+  if (event.is(Event::vague) || (!event.may_unmap() && (process.ring.gate() & gate_checked) != 0))
+    return {};
+  return process.filter.first_verified(event.range);
+}
+
+}  // namespace
+
 void Hook::observe(const Event& event) const {
   if (!is_observed(MEMFEED_RECORD_CHANGE) || event.range.empty()) return;
   memfeed_record record{};
@@ -34,12 +53,10 @@ void Hook::announce() {
   for (int index = 0; index < 2; ++index) {
     Event event = threats_.events[index];
     if (event.range.empty()) continue;
-    // A call on armed pages waits for the reader thread. This one tells of itself, so take
-    // userfaultfd off its range while it runs. Whoever arms it again after this, it stays armed.
-    if (has_source(MEMFEED_SOURCE_USERFAULTFD) &&
-        (!event.is(Event::vague) || event.cause == MEMFEED_CAUSE_MOVE)) {
-      const Range armed = process.filter.first_verified(event.range);
-      if (!armed.empty() && sources::disarm(armed) == 0) disarmed_[index] = armed;
+    // Whoever arms it again after this, it stays armed. Running out of mappings stops half-way.
+    if (const Range armed = part_to_disarm(event); !armed.empty()) {
+      const int error = sources::disarm(armed);
+      if (error == 0 || error == -ENOMEM) disarmed_[index] = armed;
     }
     event.flags |= Event::before;
     publish_if_watched(event);
@@ -48,6 +65,10 @@ void Hook::announce() {
 
 // Publishes after it too, since another thread may have registered the old pages in between.
 void Hook::conclude() {
+  // Before its first touch, after which it can no longer merge.
+  if (has_source(MEMFEED_SOURCE_USERFAULTFD) && refills_a_gap(process.filter.version()))
+    sources::arm(outcome_.fresh.empty() ? threats_.events[0].range : outcome_.fresh);
+
   for (int index = 0; index < 2; ++index) {
     Event event = threats_.events[index];
     const bool is_source = index == 0 && call_.number == SYS_mremap;
@@ -60,8 +81,8 @@ void Hook::conclude() {
     if (!armed.empty() && (!event.is(Event::ends) || maps_ordinary_memory(call_))) {
       const bool grew = is_source && event.is(Event::vague) && !outcome_.fresh.empty();
       if (grew && armed.end == outcome_.fresh.start) armed.end = outcome_.fresh.end;
-      if (sources::arm(armed) != 0 && has_source(MEMFEED_SOURCE_USERFAULTFD))
-        process.ring.publish({armed, MEMFEED_CAUSE_UNKNOWN, Event::ends | Event::vague});
+      if (sources::arm(armed) != 0)
+        process.ring.publish({armed, MEMFEED_CAUSE_UNKNOWN, Event::vague});
     }
     publish_if_watched(event);
   }

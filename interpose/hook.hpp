@@ -39,8 +39,11 @@ class Hook {
 #endif
     succeeded_ = succeeded(call_, result);
     if (succeeded_) outcome_ = outcome_of(call_, threats_, static_cast<Address>(result));
+    if (process.records_mappings.load(std::memory_order_relaxed)) [[unlikely]]
+      record_mappings();
     const std::uint64_t version = process.filter.version();
-    if (interesting_ || is_wanted(outcome_.fresh, version) || wants_everything() ||
+    if (interesting_ || is_wanted(outcome_.fresh, version) || refills_a_gap(version) ||
+        wants_everything() ||
         (version != version_ && (is_wanted(0, version) || is_wanted(1, version))) ||
         !code_protected_by(call_).empty()) [[unlikely]]
       memfeed_call_preserving([](void* hook) { static_cast<Hook*>(hook)->conclude(); }, this);
@@ -57,6 +60,25 @@ class Hook {
   }
   [[nodiscard]] bool is_wanted(int threat, std::uint64_t version) const {
     return is_wanted(threats_.events[threat].range, version);
+  }
+
+  // A program that places memory beside armed memory may count on the two becoming one mapping.
+  [[nodiscard]] bool refills_a_gap(std::uint64_t version) const {
+    if (!succeeded_ || !maps_ordinary_memory(call_) || call_.arguments[0] == 0) return false;
+    const Range placed = outcome_.fresh.empty() ? threats_.events[0].range : outcome_.fresh;
+    const bool below = process.filter.may_overlap({placed.start - 1, placed.start}, version);
+    const bool above = process.filter.may_overlap({placed.end, placed.end + 1}, version);
+    return (call_.arguments[3] & syscalls::map_exactly) != 0 ? below || above : below && above;
+  }
+
+  // Publishing is a full fence, so whoever watches sees this record, or we then see their entry.
+  void record_mappings() const {
+    const bool ordinary = succeeded_ && maps_ordinary_memory(call_);
+    for (const Event& event : {threats_.events[0], threats_.events[1], Event{outcome_.fresh}}) {
+      if (!event.range.empty() && event.may_unmap())
+        process.history.publish(
+            {event.range, MEMFEED_CAUSE_MAP, ordinary ? std::uint8_t{event.flags} : Event::vague});
+    }
   }
 
   void announce();

@@ -1,4 +1,6 @@
 // Built with general registers only: the code around a site expects the others to survive.
+#include <new>
+
 #include "interpose/hook.hpp"
 #include "interpose/sites.hpp"
 
@@ -22,6 +24,30 @@ constinit Root* current_root = &own_root;
 constinit bool root_is_settled = false;
 
 }  // namespace
+
+// The same in two halves, for an entry that makes the syscall itself.
+struct Frame {
+  Call call;
+  long result;
+  Hook hook;
+};
+static_assert(sizeof(Call) == 56 && sizeof(Frame) <= 256);
+
+// Returns false if it has seen to the whole call, as it must when there are other copies.
+extern "C" [[gnu::flatten]] bool memfeed_site_before(Frame* frame, const Root* root) {
+  // Acquire pairs with join().
+  const Handler first = root->load(std::memory_order_acquire);
+  if (first != handle || earlier_copy.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
+    frame->result = first(&frame->call);
+    return false;
+  }
+  new (&frame->hook) Hook(frame->call, MEMFEED_SOURCE_SITES);
+  return true;
+}
+
+extern "C" [[gnu::flatten]] void memfeed_site_after(Frame* frame) {
+  frame->hook.finish(frame->result);
+}
 
 Root& root() {
   root_is_settled = true;

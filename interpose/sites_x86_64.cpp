@@ -21,7 +21,7 @@ constexpr unsigned char move_to_eax = 0xb8, jump = 0xe9;
 constexpr Instruction load_sixth_argument{0x4c, 0x8b, 0x4c, 0x24, 0x08};  // in syscall()
 
 // As in stubs_x86_64.S.
-constexpr std::size_t to_resume_offset = 64, to_syscall_offset = 69;
+constexpr std::size_t to_syscall_offset = 64;
 
 Instruction jump_from(Address from, Address to) {
   Instruction instruction{jump};
@@ -109,14 +109,10 @@ void find_sites(Range code, Sites& sites) {
 }
 
 void link_stub(Stub& stub, Address site) {
-  const auto put_jump = [&](std::size_t offset, Address to) {
-    const auto from = reinterpret_cast<Address>(&stub.code[offset]);
-    std::ranges::copy(jump_from(from, to), &stub.code[offset]);
-  };
+  unsigned char* to_syscall = &stub.code[to_syscall_offset];
   stub.resume = site + jump_size + syscall_size;
   std::ranges::copy(load<Instruction>(site), stub.code);
-  put_jump(to_resume_offset, stub.resume);
-  put_jump(to_syscall_offset, site + jump_size);
+  std::ranges::copy(jump_from(reinterpret_cast<Address>(to_syscall), site + jump_size), to_syscall);
 }
 
 const char* redirect(Address site, Address stub, const dl_phdr_info& /*object*/) {

@@ -18,10 +18,8 @@ memfeed_stub_template:
   lea -128(%rsp), %rsp          // past the red zone
   mov .Lresume(%rip), %rcx
   mov .Lroot(%rip), %r11
-  call *.Lentry(%rip)
-  lea 128(%rsp), %rsp
-  .org memfeed_stub_template + 64, 0x90
-  .skip 5                       // a jump to after the syscall
+  jmp *.Lentry(%rip)
+  .org memfeed_stub_template + 64
 1:
   .skip 5                       // a jump to the syscall
   .org memfeed_stub_template + 88
@@ -32,50 +30,73 @@ memfeed_stub_template:
   .quad 0                       // the signature
 
   .text
+// The frame is struct Frame in site_handler.cpp.
+#define FRAME_SIZE 256
+#define RESULT 56
+.macro arguments move
+  \move %rdi, 8
+  \move %rsi, 16
+  \move %rdx, 24
+  \move %r10, 32
+  \move %r8, 40
+  \move %r9, 48
+.endm
+.macro save register, offset
+  mov \register, \offset(%rsp)
+.endm
+.macro restore register, offset
+  mov \offset(%rsp), \register
+.endm
+
 // rax and the argument registers hold the syscall, r11 the root, and rcx the address after the site.
+// The kernel spoils the prediction of returns, so no call is open across the syscall: the stub
+// jumps here, and this jumps back.
+  .balign 64
   .globl memfeed_site_entry
   .hidden memfeed_site_entry
   .type memfeed_site_entry, @function
 memfeed_site_entry:
   .cfi_startproc
-  // Stubs have no unwind information, so this frame claims to be called from the site.
-  .cfi_def_cfa %rsp, 136
+  // For unwinders, this frame was called from the site.
+  .cfi_def_cfa %rsp, 128
   .cfi_register %rip, %rcx
   _CET_ENDBR
   push %rcx
   .cfi_adjust_cfa_offset 8
-  .cfi_offset %rip, -144
+  .cfi_offset %rip, -136
   push %rbp
   .cfi_adjust_cfa_offset 8
-  .cfi_offset %rbp, -152
+  .cfi_offset %rbp, -144
   mov %rsp, %rbp
   .cfi_def_cfa_register %rbp
+  sub $FRAME_SIZE, %rsp
   and $-16, %rsp
-  sub $8, %rsp
-  push %r9
-  push %r8
-  push %r10
-  push %rdx
-  push %rsi
-  push %rdi
   cltq
-  push %rax
+  save %rax, 0
+  arguments save
   mov %rsp, %rdi
-  call *(%r11)
-  add $8, %rsp
-  pop %rdi
-  pop %rsi
-  pop %rdx
-  pop %r10
-  pop %r8
-  pop %r9
+  mov %r11, %rsi
+  call memfeed_site_before
+  test %al, %al
+  jz 2f
+  restore %rax, 0
+  arguments restore
+  syscall
+  save %rax, RESULT
+  mov %rsp, %rdi
+  call memfeed_site_after
+2:
+  restore %rax, RESULT
+  arguments restore
   leave
-  .cfi_def_cfa %rsp, 144
+  .cfi_def_cfa %rsp, 136
   .cfi_restore %rbp
   pop %rcx
   .cfi_adjust_cfa_offset -8
   .cfi_register %rip, %rcx
-  ret
+  lea 128(%rsp), %rsp
+  .cfi_adjust_cfa_offset -128
+  notrack jmp *%rcx
   .cfi_endproc
   .size memfeed_site_entry, . - memfeed_site_entry
 

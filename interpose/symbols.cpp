@@ -88,7 +88,8 @@ using Syscall = long(long, Address, Address, Address, Address, Address, Address)
 
 [[maybe_unused]] long hooked_syscall(long number, Address a, Address b, Address c, Address d,
                                      Address e, Address f) noexcept {
-  return hooked({number, {a, b, c, d, e, f}}, [&] {
+  // The kernel looks at the low half of the number.
+  return hooked({static_cast<int>(number), {a, b, c, d, e, f}}, [&] {
     auto* function = next_of<Syscall>(syscall);
     return function != nullptr ? function(number, a, b, c, d, e, f)
                                : as_libc(os::call(number, a, b, c, d, e, f));
@@ -97,13 +98,24 @@ using Syscall = long(long, Address, Address, Address, Address, Address, Address)
 
 // NOLINTBEGIN(*-casting, *-cstyle-cast): arguments and results are words of any type
 template <class Result, class... Arguments>
-[[gnu::flatten]] Result chain(Symbol symbol, long number, Arguments... arguments) {
+[[gnu::noinline, gnu::flatten]] Result chain_hooked(Arguments... arguments, Symbol symbol,
+                                                    long number) {
   return (Result)hooked({number, {(Address)arguments...}}, [&] {
     if (auto* function = next_of<Result(Arguments...)>(symbol)) return (long)function(arguments...);
     return as_libc(os::call(number, arguments...));
   });
 }
 // NOLINTEND(*-casting, *-cstyle-cast)
+
+// With nothing to publish, this is a jump.
+template <class Result, class... Arguments>
+[[gnu::always_inline]] inline Result chain(Symbol symbol, long number,
+                                           Arguments... arguments) noexcept {
+  auto* function = next_of<Result(Arguments...) noexcept>(symbol);
+  if (function != nullptr && !publishing.load(std::memory_order_relaxed)) [[likely]]
+    return function(arguments...);
+  return chain_hooked<Result, Arguments...>(arguments..., symbol, number);
+}
 
 #ifdef __GLIBC__
 void* move_break(intptr_t increment) {
@@ -220,10 +232,30 @@ long memfeed_syscall(long number, Address a, Address b, Address c, Address d, Ad
                      Address f) noexcept {
   auto* function = shim::next_of<shim::Syscall>(shim::syscall);
   if (function == nullptr || (shim::publishing.load(std::memory_order_relaxed) &&
-                              memfeed::name_of_syscall(number) != nullptr))
+                              memfeed::name_of_syscall(static_cast<int>(number)) != nullptr))
     function = shim::hooked_syscall;
   return function(number, a, b, c, d, e, f);
 }
 #endif
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, cert-dcl50-cpp)
+
+// Other patchers find libc's functions by dlsym, and would patch these instead and go deaf. dlsym
+// passes over a version that is not the default, while calls bound to libc's version still arrive.
+#if defined(__GLIBC__) && defined(__x86_64__)
+#define MEMFEED_FIRST_VERSION "GLIBC_2.2.5"
+#define MEMFEED_REMAP_VERSION "GLIBC_2.3.3"
+#elif defined(__GLIBC__) && defined(__aarch64__)
+#define MEMFEED_FIRST_VERSION "GLIBC_2.17"
+#define MEMFEED_REMAP_VERSION "GLIBC_2.17"
+#endif
+#ifdef MEMFEED_FIRST_VERSION
+asm(".irp name, mmap, mmap64, munmap, mremap, madvise, posix_madvise, shmat, shmdt, brk, sbrk, "
+    "syscall\n"
+    ".symver \\name, \\name@" MEMFEED_FIRST_VERSION
+    "\n"
+    ".endr\n"
+    ".symver remap_file_pages, remap_file_pages@" MEMFEED_REMAP_VERSION
+    "\n"
+    ".symver process_madvise, process_madvise@GLIBC_2.36");
+#endif

@@ -7,8 +7,7 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "lib/event.hpp"
-#include "lib/os.hpp"
+#include "lib/process.hpp"
 
 #ifndef SYS_process_madvise
 #define SYS_process_madvise 440  // the same on all architectures
@@ -37,7 +36,7 @@ inline constexpr HookedSyscall hooked_syscalls[] = {
     {SYS_shmat, "shmat"},
     {SYS_shmdt, "shmdt"},
     {SYS_remap_file_pages, "remap_file_pages"},
-    // These change no pages, but tell of other patchers and other users of userfaultfd.
+    // These seldom change pages, but tell of other patchers and other users of userfaultfd.
     {SYS_mprotect, "mprotect"},
     {SYS_ioctl, "ioctl"},
     {SYS_userfaultfd, "userfaultfd"},
@@ -65,6 +64,7 @@ struct Outcome {
 namespace syscalls {
 
 inline constexpr Address remap_dont_unmap = 4;
+inline constexpr Address map_exactly = MAP_FIXED | 0x100000;  // or MAP_FIXED_NOREPLACE
 inline constexpr Address huge_page = Address{2} << 20, giant_page = Address{1} << 30;
 
 // Advice that leaves pinned pages where they are. All other advice discards.
@@ -151,6 +151,10 @@ inline Threats threats_of(const Call& call) {
       const Event event = mapped_by_shmat(call, address);
       return {{event, possible_huge_tail(event.range)}};
     }
+    case SYS_mprotect:
+      if ((third & PROT_WRITE) != 0 || !process.mprotect_moves_pins.load(std::memory_order_relaxed))
+        return {};
+      return {{{span(0, first, second).range, MEMFEED_CAUSE_DISCARD, Event::vague}}};
     case SYS_shmdt:
       return {{span(MEMFEED_CAUSE_UNMAP, first, ~Address{0})}};
     case SYS_remap_file_pages:

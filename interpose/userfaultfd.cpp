@@ -21,7 +21,16 @@ struct WriteProtect {
 };
 constexpr unsigned long write_protect_request = _IOWR(UFFDIO, 0x06, WriteProtect);
 
+struct Continue {
+  uffdio_range range;
+  std::uint64_t mode, mapped;
+};
+constexpr unsigned long continue_request = _IOWR(UFFDIO, 0x07, Continue);
+
 enum State : std::uint32_t { starting, running, refused };
+
+// It runs none of the program's code, and mlockall would pin all of a default stack.
+constexpr std::size_t reader_stack = std::size_t{256} << 10;
 
 // Written while there is no reader.
 pthread_t reader;
@@ -52,7 +61,7 @@ void publish(const uffd_msg& message) {
 void* read_events(void* /*unused*/) {
   const int file = process.userfaultfd.number();
   const bool is_alone = os::call(close_range_number, file + 1, ~0U, close_range_unshare) == 0 &&
-                        os::call(close_range_number, 0, file - 1, 0) == 0;
+                        (file == 0 || os::call(close_range_number, 0, file - 1, 0) == 0);
   // Relaxed: the state is all that the starter learns.
   reader_state.store(is_alone ? running : refused, std::memory_order_relaxed);
   os::wake(reader_state);
@@ -91,14 +100,14 @@ const char* open_descriptor() {
 
 const char* start_reader() {
   const std::size_t size = 2 * os::page_size();
-  // Unreadable, so that it never merges with watched memory.
-  const long pages = os::call(SYS_mmap, 0, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // Write-only, so that it is never taken for memory to watch, or merges with any.
+  const long pages = os::call(SYS_mmap, 0, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (os::failed(pages)) return "no memory is left to try userfaultfd on";
   doorbell = static_cast<Address>(pages);
   if (arm({doorbell, doorbell + size}) != 0) return "userfaultfd has no write-protect mode here";
 
   reader_state.store(starting, std::memory_order_relaxed);
-  if (os::start_thread(reader, "memfeed-uffd", read_events, nullptr) != 0)
+  if (os::start_thread(reader, "memfeed-uffd", read_events, nullptr, reader_stack) != 0)
     return "the thread that reads userfaultfd cannot start";
   while (reader_state.load(std::memory_order_relaxed) == starting) os::wait(reader_state, starting);
   if (reader_state.load(std::memory_order_relaxed) == running) return nullptr;
@@ -134,9 +143,11 @@ Trial start_userfaultfd() {
 }
 
 void stop_userfaultfd() {
+  const Range last_bell{doorbell + os::page_size(), doorbell + 2 * os::page_size()};
+  if (process.userfaultfd.is_still_ours()) arm(last_bell);
   // The reader's close has to be the last: what it unmaps on its way out may be armed.
   close_descriptor();
-  os::unmap(reinterpret_cast<void*>(doorbell + os::page_size()), os::page_size());
+  os::unmap(last_bell.pointer(), last_bell.size());
   os::join_thread(reader);
 }
 
@@ -150,6 +161,13 @@ int arm(Range pages) {
 int disarm(Range pages) {
   const uffdio_range range{pages.start, pages.size()};
   return control(UFFDIO_UNREGISTER, &range);
+}
+
+bool is_one_anonymous_mapping(Range pages) {
+  // That is the one thing which can be armed and has no page cache to continue from. On shared
+  // memory this does no more than a read of the pages would.
+  Continue request{{pages.start, pages.size()}, 0, 0};
+  return control(continue_request, &request) == -EINVAL;
 }
 
 int ask_for_unread_change() {

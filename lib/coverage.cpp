@@ -1,7 +1,5 @@
 #include "lib/coverage.hpp"
 
-#include <utility>
-
 #include "lib/mappings.hpp"
 #include "lib/sources.hpp"
 
@@ -10,89 +8,148 @@ namespace {
 
 using Kind = Filter::Kind;
 
-// An armed mapping does not merge with new neighbours, so each one may count against
-// vm.max_map_count, which is 65,530 by default. Half of that stays with the program.
-constexpr std::size_t most_mappings = 32'000;
-
 // Under the coverage lock.
-bool lost_events = false;
 unsigned foreign_answers = 0;
+std::uint64_t version_when_tidied = 0;
+std::int64_t allowance =
+    0;  // mappings to arm if above 0, and else to refuse, before counting again
 
 void follow_ring() {
-  retry_hooks_if_rewritten();
   const Position next = process.ring.read(process.filter_position.load(std::memory_order_relaxed),
                                           [](const Event& event) {
                                             if (event.is(Event::ends)) {
                                               process.filter.set(event.range, Kind::none);
                                             } else if (event.may_unmap()) {
                                               process.filter.unverify(event.range);
-                                              lost_events |= event.cause == MEMFEED_CAUSE_UNKNOWN;
                                             }
                                           });
   process.filter_position.store(next, std::memory_order_release);
 }
 
-bool has_room_for(Range range) {
-  if (process.filter.size() < most_mappings) return true;
-  // Mappings whose last event was lost would stay for ever.
-  if (std::exchange(lost_events, false)) {
-    for (Filter::Entry entry = process.filter.next(0); entry.kind != Kind::none;
-         entry = process.filter.next(entry.range.end)) {
-      if (!os::has_hole(entry.range)) continue;
+// Drops the entries whose last event was lost, and joins those whose mappings have merged.
+void tidy_filter() {
+  for (Filter::Entry entry; (entry = process.filter.next(entry.range.end)).kind != Kind::none;) {
+    if (os::has_hole(entry.range)) {
       process.ring.publish({entry.range, MEMFEED_CAUSE_UNKNOWN, Event::ends | Event::vague});
       follow_ring();
+    } else if (const auto mapping =
+                   mappings_are_slow() ? std::nullopt : mapping_at(entry.range.start);
+               mapping && process.filter.next(entry.range.end).range.overlaps(mapping->range)) {
+      entry.range = entry.range.hull(mapping->range);
+      process.filter.set(entry.range, Kind::unverified);
     }
   }
-  return process.filter.size() < most_mappings ||
-         process.filter.next(range.start).range.overlaps(range);
+  version_when_tidied = process.filter.version();
 }
 
-// Heaps grow at their end. Growth beside an armed mapping is a new mapping that can never merge
-// with it, so see to it that a heap's growth has a neighbour of its own kind.
-Range part_to_arm(Range mapping, Range wanted) {
-  const Address last_page = mapping.end - os::page_size();
-  const auto program_break = static_cast<Address>(os::call(SYS_brk, 0));
-  if (os::pages_of({0, program_break}).end == mapping.end)
-    return {mapping.start, wanted.end <= last_page ? last_page : mapping.end};
+bool has_room() {
+  const std::size_t size = process.filter.size();
+  if (size < 4096) return true;
+  if (size > Filter::capacity - 1024) {
+    if (process.filter.version() - version_when_tidied > Filter::capacity / 4) tidy_filter();
+    return process.filter.size() <= Filter::capacity - 1024;
+  }
+  // An armed mapping does not merge with new neighbours, so it may take two of vm.max_map_count.
+  // The program must never run out for our sake.
+  if (!has_source(MEMFEED_SOURCE_USERFAULTFD)) return true;
+  if (allowance == 0) {
+    const std::int64_t spare = mappings_to_spare() - 16'384;
+    allowance = spare > 1024 ? std::min<std::int64_t>(spare / 2, 8192) : -8192;
+  }
+  const bool allowed = allowance > 0;
+  allowance += allowed ? -1 : 1;
+  return allowed;
+}
 
-  // glibc's other heaps grow into the rest of an aligned 64 MiB reservation.
-  constexpr Address heap_size = Address{64} << 20;
-  const Address heap_end = mapping.widened_to(heap_size).end;
-  if (mapping.start % heap_size != 0 || mapping.end == heap_end) return mapping;
-  const std::optional<Mapping> rest = mapping_at(mapping.end);
-  const bool is_reserve = rest && rest->anonymous && !rest->readable && rest->range.end == heap_end;
-  return {mapping.start, is_reserve ? heap_end : mapping.end};
+// Memory grows at its end. Growth beside an armed mapping is a new mapping that can never merge
+// with it, so see to it that growth has a neighbour of its own kind.
+Range part_to_arm(const Mapping& mapping, Range wanted) {
+  const auto [start, end] = mapping.range;
+  if (mapping.heap && os::pages_of({0, static_cast<Address>(os::call(SYS_brk, 0))}).end == end)
+    return {start, wanted.end < end ? end - os::page_size() : end};
+
+  // Other heaps grow into a reservation. Where asking is slow, ask only for those of glibc's shape.
+  if (mappings_are_slow() && start % (Address{64} << 20) != 0) return mapping.range;
+  const std::optional<Mapping> rest = mapping_at(end);
+  return {start, rest && rest->reserved ? rest->range.end : end};
+}
+
+// The ordinary memory around an address, if the hooks have lately seen it mapped.
+Range recently_mapped(Address address) {
+  Range found;
+  const Position head = process.history.head();
+  const Position length = std::min(head - process.history_start, 192 * process.history.step);
+  process.history.read(head - length, [&](const Event& event) {
+    if (event.range.contains({address, address + 1})) {
+      found = event.is(Event::vague) ? Range{} : event.range;
+    } else if (event.range.overlaps(found)) {
+      found = found.clip(event.range.start > address ? Range{0, event.range.start}
+                                                     : Range{event.range.end, top_of_memory});
+    }
+  });
+  return found;
+}
+
+// From here on, hooks and userfaultfd tell of the range. Returns the error from arming.
+int enter(Range range) {
+  if (!process.filter.set(range, Kind::unverified)) return -ENOMEM;
+  // Pairs with the fence after a hooked call: the hook sees the entry, or we see the call's effect.
+  os::full_fence();
+  if (!has_source(MEMFEED_SOURCE_USERFAULTFD)) return 0;
+  const int error = sources::arm(range);
+  // An earlier unmap of these addresses must not be taken for one that bypassed the hooks.
+  await_unread_changes_locked();
+  return error;
+}
+
+// Saves reading /proc/self/maps for the buffers that come and go.
+bool adopt_from_history(Address address) {
+  const Range mapped = process.records_mappings.load() ? recently_mapped(address) : Range{};
+  if (mapped.empty() || !has_room() || enter(mapped) != 0) return false;
+  const Range known = mapped.clip(recently_mapped(address));
+  return !known.empty() &&
+         (!has_source(MEMFEED_SOURCE_USERFAULTFD) || sources::is_one_anonymous_mapping(known)) &&
+         process.filter.set(known, Kind::verified);
+}
+
+// With the verified entries that touch it, whose mappings it may merge with.
+Range with_neighbours(Range range) {
+  for (const Address beside : {range.start - 1, range.end}) {
+    const Filter::Entry entry = process.filter.next(beside);
+    if (entry.kind == Kind::verified && entry.range.start <= beside)
+      range = range.hull(entry.range);
+  }
+  return range;
 }
 
 enum class Outcome { covered, refused, try_again };
 
 // Covers the mapping at the start of `wanted`.
 Outcome adopt(Range wanted) {
+  if (adopt_from_history(wanted.start)) return Outcome::covered;
   std::optional<Mapping> mapping = mapping_at(wanted.start);
-  if (!mapping || !has_room_for(mapping->range)) return Outcome::refused;
+  if (!mapping) return Outcome::refused;
   if (!mapping->is_watchable()) {
     // Only hooks would tell that it is gone. Reservations become readable with no event at all.
-    if (mappings_are_slow() && !mapping->anonymous && has_source(MEMFEED_SOURCE_SITES))
+    if (mappings_are_slow() && !mapping->anonymous && has_source(MEMFEED_SOURCE_SITES) &&
+        process.filter.size() < Filter::capacity / 2)
       process.filter.set(mapping->range, Kind::foreign);
     return Outcome::refused;
   }
+  if (!process.filter.next(mapping->range.start).range.overlaps(mapping->range) && !has_room())
+    return Outcome::refused;
 
-  const bool arms = has_source(MEMFEED_SOURCE_USERFAULTFD);
-  const Range entered = arms ? part_to_arm(mapping->range, wanted) : mapping->range;
-  if (!process.filter.set(entered, Kind::unverified)) return Outcome::refused;
-  // Pairs with the fence after a hooked call: the hook sees the entry, or we see the call's effect.
-  os::full_fence();
-  if (const int error = arms ? sources::arm(entered) : 0) {
+  const Range entered =
+      has_source(MEMFEED_SOURCE_USERFAULTFD) ? part_to_arm(*mapping, wanted) : mapping->range;
+  if (const int error = enter(entered)) {
     if (recover_userfaultfd(error)) return Outcome::try_again;
     // A neighbour's thread may have put something else in the range.
-    const std::optional<Mapping> now = mapping_at(wanted.start);
-    return now && now->range != mapping->range ? Outcome::try_again : Outcome::refused;
+    return error == -EINVAL || error == -EPERM ? Outcome::try_again : Outcome::refused;
   }
-  // An earlier unmap of these addresses must not be taken for one that bypassed the hooks.
-  await_unread_changes_locked();
 
   // Only the wanted pages are sure to have stayed since the first look.
   Range verified = entered.clip(mapping->range);
+  if (!mappings_are_slow()) verified = with_neighbours(verified);
   if (!wanted.contains(verified)) {
     mapping = mapping_at(wanted.start);
     if (!mapping || !mapping->is_watchable()) return Outcome::refused;
@@ -102,6 +159,7 @@ Outcome adopt(Range wanted) {
 }
 
 bool cover_locked(Range pages) {
+  retry_hooks_if_rewritten();
   follow_ring();
   for (int retries = 0; !pages.empty() && sees_changes();) {
     const Filter::Entry entry = process.filter.next(pages.start);

@@ -14,11 +14,12 @@ inline int cover(Range pages) {
   // Acquire pairs with the filter's writer, which moves its position after it has written.
   const bool current =
       process.filter_position.load(std::memory_order_acquire) == process.ring.head();
-  if (current && process.filter.first_verified(pages) == pages) return 0;
+  if (current && !process.hooks_need_trial.load() && process.filter.first_verified(pages) == pages)
+    return 0;
   return cover_slowly(pages);
 }
 
-// Lets the filter drop the mappings that are gone, and deals with libc having been rewritten.
+// Lets the filter drop the mappings that are gone.
 void update_coverage();
 
 }  // namespace memfeed

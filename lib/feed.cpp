@@ -12,19 +12,12 @@ static_assert(sizeof(memfeed_event) == 32);
 
 namespace {
 
-class PageSet {
- public:
-  [[nodiscard]] bool overlaps(Range pages) const { return map_.first(pages) != nullptr; }
-  [[nodiscard]] bool set(Range pages, bool member) {
-    if (!member && !overlaps(pages)) return true;
-    if (!map_.reserve()) return false;
-    map_.assign(pages, member ? this : nullptr);
-    return true;
-  }
+// A watched page points to one of these.
+struct alignas(2) Mark {};
+Mark watched;
+Mark announced;  // a hook has said that it is about to unmap the page
 
- private:
-  PageMap<PageSet> map_;
-};
+using Watches = PageMap<Mark>;
 
 // Events that have passed the watches and wait to be read.
 class Queue {
@@ -67,8 +60,7 @@ struct memfeed_feed {
 
   Mutex mutex;                        // guards the rest
   std::atomic<Position> position{0};  // relaxed: outside the lock it is only a hint
-  PageSet watched;
-  PageSet announced;  // watched pages that a hook has said it is about to unmap
+  Watches watches;
   os::Descriptor signal;
   bool signalled = false;
   bool has_thread = false;
@@ -79,18 +71,55 @@ struct memfeed_feed {
     return (options.flags & MEMFEED_WATCH_EVERYTHING) != 0;
   }
 
-  void apply(const Event& event) {
-    const bool is_watched = watched.overlaps(event.range);
-    if (!is_watched && !watches_everything()) return;
-    if (is_watched && event.may_unmap()) {
-      if (event.is(Event::unhooked) && !announced.overlaps(event.range)) note_unhooked_unmap();
-      // If memory runs out, a watch lasts too long, which only makes for more events.
-      if (!event.is(Event::unhooked) || event.is(Event::ends))
-        (void)announced.set(event.range, event.is(Event::before));
-      if (event.is(Event::ends)) (void)watched.set(event.range, false);
+  bool mark(Range pages, Mark* mark) {
+    if (!watches.reserve()) return false;
+    watches.assign(pages, mark);
+    return true;
+  }
+
+  template <class Visit>
+  void for_each_watch(Range pages, Visit visit) {
+    for (Watches::Block run; (run = watches.first_run(pages)).value != nullptr;) {
+      pages.start = run.pages.end;
+      visit(run.pages, run.value);
     }
-    const unsigned flags = event.is(Event::ends) ? MEMFEED_EVENT_ENDS_WATCH : 0;
-    queue.push({event.range.start, event.range.end, event.cause, flags, 0});
+  }
+
+  void report(Range pages, unsigned cause, unsigned flags) {
+    queue.push({pages.start, pages.end, cause, flags, 0});
+  }
+
+  // After anything that may have unmapped: each watch ends, or is made good again. An unmap's last
+  // event can come after another thread has mapped and watched the address; that watch stays.
+  void review_watches(const Event& event) {
+    const bool is_late_proof = event.is(Event::unhooked) || event.cause == MEMFEED_CAUSE_MAP;
+    bool all_end = event.is(Event::ends);
+    for_each_watch(event.range, [&](Range pages, const Mark* was) {
+      const bool is_gone = event.is(Event::ends) && (was == &announced || is_late_proof);
+      const bool stays = !is_gone && cover(pages) == 0;
+      all_end &= !stays;
+      mark(pages, stays ? &watched : &announced);
+    });
+    report(event.range, event.cause, all_end ? MEMFEED_EVENT_ENDS_WATCH : 0);
+    for_each_watch(event.range, [&](Range pages, const Mark* now) {
+      if (now == &watched) return;
+      if (!all_end) report(pages, event.cause, MEMFEED_EVENT_ENDS_WATCH);
+      mark(pages, nullptr);
+    });
+  }
+
+  void apply(const Event& event) {
+    if (watches.first(event.range) == nullptr && !watches_everything()) return;
+    if (event.may_unmap()) {
+      for_each_watch(event.range, [&](Range pages, const Mark* was) {
+        if (event.is(Event::before)) mark(pages, &announced);
+        if (event.is(Event::unhooked) && was == &watched) note_unhooked_unmap();
+      });
+      // An unhooked move is followed by an unmap, unless its source stays.
+      if (event.is(Event::ends) || !event.is(Event::before | Event::unhooked))
+        return review_watches(event);
+    }
+    report(event.range, event.cause, 0);
   }
 
   void follow_ring() {
@@ -156,7 +185,7 @@ int explain_unwatchable(Range bytes) {
     return fail(-ENOTSUP, "memfeed_watch: no change can be seen, because %s", now.reason);
   return fail(-ENOTSUP,
               "memfeed_watch: changes to the %zu bytes at %p cannot be seen: only readable private "
-              "anonymous memory can be watched, in up to 32,000 mappings",
+              "anonymous memory can be watched, and only while vm.max_map_count is not near",
               bytes.size(), bytes.pointer());
 }
 
@@ -166,7 +195,7 @@ int set_watch(const char* call, memfeed_feed* feed, const void* address, std::si
   if (const int error = check_feed(call, feed)) return error;
   if (const int error = check_range(call, address, length, bytes)) return error;
   const Range pages = os::pages_of(bytes);
-  await_events();
+  await_unread_changes(true);
   const Lock lock(feed->mutex);
   // Earlier events belong to the earlier watches.
   feed->follow_ring();
@@ -174,9 +203,9 @@ int set_watch(const char* call, memfeed_feed* feed, const void* address, std::si
   if (on) {
     const int error = cover(pages);
     if (error == -EFAULT) return fail_on_hole(call, bytes);
-    if (error != 0 || !PageMap<void>::extent.contains(pages)) return explain_unwatchable(bytes);
+    if (error != 0 || !Watches::extent.contains(pages)) return explain_unwatchable(bytes);
   }
-  return feed->watched.set(pages, on) ? 0 : fail(-ENOMEM, "%s: out of memory", call);
+  return feed->mark(pages, on ? &watched : nullptr) ? 0 : fail(-ENOMEM, "%s: out of memory", call);
 }
 
 }  // namespace

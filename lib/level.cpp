@@ -31,22 +31,24 @@ void publish_level() {
 }
 
 template <class Visit>
-void for_each_verified(Visit visit) {
+void for_each_armed(Visit visit) {
   for (Filter::Entry entry = process.filter.next(0); entry.kind != Filter::Kind::none;
        entry = process.filter.next(entry.range.end)) {
-    if (entry.kind == Filter::Kind::verified) visit(entry.range);
+    if (entry.kind != Filter::Kind::foreign) visit(entry.range);
   }
 }
 
 void stop_userfaultfd(const char* why) {
   if (userfaultfd.working == 0) return;
   // Closing disarms everything, unless a child that has not yet run exec shares the descriptor.
-  if (process.userfaultfd.is_still_ours()) for_each_verified(sources::disarm);
+  // Our own pages, which a stale entry may cover, are armed again by the stop.
+  if (process.userfaultfd.is_still_ours()) for_each_armed(sources::disarm);
   sources::stop_userfaultfd();
   userfaultfd = {0, why};
 }
 
 void change_level() {
+  process.history_start = process.history.head();  // the hooks may have missed calls
   publish_level();
   process.ring.publish(anything_changed);
 }
@@ -79,7 +81,7 @@ void subscribe(const Settings& wanted) {
   process.saw_unhooked_unmap = false;
   process.hooks_need_trial = false;
   process.filter_position.store(process.ring.head(), std::memory_order_release);
-  if (mapping_at(reinterpret_cast<Address>(&process))) {
+  if (open_mappings()) {
     hooks = sources::start_hooks(static_cast<unsigned>(settings.sources));
     userfaultfd = (settings.sources & MEMFEED_SOURCE_USERFAULTFD) != 0
                       ? sources::start_userfaultfd()
@@ -89,6 +91,8 @@ void subscribe(const Settings& wanted) {
     userfaultfd = {0, "the kind of a mapping is unknown without it"};
   }
   publish_level();
+  process.records_mappings.store(mappings_are_slow() && has_source(MEMFEED_SOURCE_SITES));
+  process.history_start = process.history.head();
 }
 
 void unsubscribe() {
@@ -96,6 +100,7 @@ void unsubscribe() {
   if (--process.subscribers != 0) return;
   stop_userfaultfd("");
   hooks = {};
+  process.records_mappings.store(false);
   publish_level();
   process.filter.set(all_memory, Filter::Kind::none);
   close_mappings();
@@ -125,8 +130,10 @@ memfeed_status status() {
                                                                : "an unmap bypassed every hook");
 }
 
-bool await_unread_changes() {
-  int answer = (process.ring.gate() & gate_checked) != 0 ? poll_for_unread_changes() : 0;
+bool await_unread_changes(bool always_ask) {
+  const bool asks = always_ask ? has_source(MEMFEED_SOURCE_USERFAULTFD)
+                               : (process.ring.gate() & gate_checked) != 0;
+  int answer = asks ? poll_for_unread_changes() : 0;
   if (answer != 0 && answer != -EAGAIN) {
     const Lock lock(process.coverage);
     if (recover_userfaultfd(answer) || userfaultfd.working == 0) answer = 0;
@@ -172,10 +179,11 @@ bool recover_userfaultfd(int error) {
   if (!process.userfaultfd.is_still_ours()) {
     stop_userfaultfd("");
     userfaultfd = sources::start_userfaultfd();
-    for_each_verified(sources::arm);  // feeds go on watching
+    for_each_armed(sources::arm);  // feeds go on watching
   } else if (error == -EBUSY) {
     stop_userfaultfd(application_has_userfaultfd);
-  } else if (error == -EPERM || error == -ENOSYS || error == -EACCES) {
+  } else if (const int answer = sources::ask_for_unread_change();
+             answer != 0 && answer != -EAGAIN) {
     stop_userfaultfd("userfaultfd has been denied since the start");
   } else {
     return false;

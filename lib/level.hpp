@@ -20,7 +20,8 @@ inline bool has_source(unsigned any_of) {
 inline bool sees_changes() { return has_source(MEMFEED_SOURCE_SITES | MEMFEED_SOURCE_USERFAULTFD); }
 
 // Waits until the ring has every change that has happened. False if changes kept on coming.
-bool await_unread_changes();
+// Below level checked it does not ask the kernel, unless told to.
+bool await_unread_changes(bool always_ask = false);
 inline bool await_events() {
   return (process.ring.gate() & (gate_reading | gate_checked)) == 0 || await_unread_changes();
 }

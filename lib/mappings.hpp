@@ -12,15 +12,23 @@ struct Mapping {
   Range range;
   bool anonymous = false;  // and private: only this process's own calls can replace its pages
   bool readable = false;
+  bool reserved = false;  // anonymous, with no rights
+  bool heap = false;      // below the program break
 
   [[nodiscard]] bool is_watchable() const { return anonymous && readable; }
 };
+
+// False if the kernel will not tell.
+bool open_mappings();
 
 // Nothing if the address is in a hole, or the kernel does not tell.
 std::optional<Mapping> mapping_at(Address address);
 
 // Whether mapping_at has to read through /proc/self/maps.
 bool mappings_are_slow();
+
+// How many more the process may have. Slow.
+std::int64_t mappings_to_spare();
 
 void close_mappings();
 

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
+#include <utility>
 
 #include "lib/checkers.hpp"
 
@@ -74,11 +75,11 @@ std::string_view read_file(const char* path, char* buffer, std::size_t size) {
 }
 
 int Descriptor::adopt(long result) {
-  // A program that has closed its standard streams expects to get their numbers back.
-  if (result >= 0 && result <= STDERR_FILENO) {
-    const long low = result;
-    result = call(SYS_fcntl, low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    call(SYS_close, low);
+  // The low numbers are the program's. Above 63 the kernel has to grow its table, which is slow.
+  constexpr long lowest = 48;
+  if (result >= 0 && result < lowest) {
+    if (const long high = call(SYS_fcntl, result, F_DUPFD_CLOEXEC, lowest); high >= 0)
+      call(SYS_close, std::exchange(result, high));
   }
   if (result < 0) return static_cast<int>(result);
   struct stat status {};
@@ -104,11 +105,18 @@ void Descriptor::close() {
   if (ours >= 0) call(SYS_close, ours);
 }
 
-int start_thread(pthread_t& thread, const char* name, void* (*run)(void*), void* argument) {
+int start_thread(pthread_t& thread, const char* name, void* (*run)(void*), void* argument,
+                 std::size_t stack_size) {
+  pthread_attr_t small;
+  pthread_attr_init(&small);
+  const bool is_small = pthread_attr_setstacksize(&small, stack_size) == 0;
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  const int error = pthread_create(&thread, nullptr, run, argument);
+  // Thread-local storage comes out of the stack, and may not fit a small one.
+  int error = is_small ? pthread_create(&thread, &small, run, argument) : EINVAL;
+  if (error == EINVAL) error = pthread_create(&thread, nullptr, run, argument);
+  pthread_attr_destroy(&small);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (error != 0) return -error;
   int cancel_state = 0;

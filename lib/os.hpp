@@ -97,7 +97,8 @@ class Descriptor {
 };
 
 // Runs with every signal blocked, so that the application's handlers never land on it.
-int start_thread(pthread_t& thread, const char* name, void* (*run)(void*), void* argument);
+int start_thread(pthread_t& thread, const char* name, void* (*run)(void*), void* argument,
+                 std::size_t stack_size = 0);
 void join_thread(pthread_t thread);
 
 }  // namespace memfeed::os

@@ -19,22 +19,10 @@ class PageMap {
   PageMap& operator=(const PageMap&) = delete;
   ~PageMap() { os::unmap(top_, sizeof(Top)); }
 
-  // For guess(). Null until the first reserve.
+  // For memfeed_hit_guess, which needs no lock; null until the first reserve. Clearing leaves
+  // entries in place, so a guess may be any value that the map has ever held; but it is the right
+  // one for a page that nobody is writing.
   [[nodiscard]] const Entry* top() const { return top_ != nullptr ? top_->entries : nullptr; }
-
-  // Needs no lock. Clearing leaves entries in place, so the answer may be any value that the map
-  // has ever held; but it is the right one for a page that nobody is writing.
-  static T* guess(const Entry* top, Address address) {
-    // Acquire pairs with the writer's stores, which follow the making of a node or value.
-    Address entry = top[address >> top_shift & (top_entries - 1)].load(std::memory_order_acquire);
-#pragma GCC unroll 3
-    for (int shift = top_shift - 6; shift >= leaf_shift; shift -= 6) {
-      if (!is_node(entry)) [[unlikely]]
-        break;
-      entry = node_of(entry)->entries[address >> shift & 63].load(std::memory_order_acquire);
-    }
-    return reinterpret_cast<T*>(entry);
-  }
 
   // The value of the lowest page in `pages` that has one.
   [[nodiscard]] T* first(Range pages) const {
@@ -46,7 +34,42 @@ class PageMap {
     }
     return nullptr;
   }
-  [[nodiscard]] T* at(Address address) const { return first({address, address + 1}); }
+
+  // The value of a page, and the aligned block around it that is known to have the same.
+  struct Block {
+    T* value;
+    Range pages;
+  };
+  [[nodiscard]] Block block_at(Address address) const {
+    if (top_ == nullptr || address >= extent.end) return {nullptr, all_memory};
+    int shift = top_shift;
+    Address entry = group_at(address).get(address >> shift & 63);
+    while (is_node(entry)) {
+      shift -= 6;
+      entry = group_of(node_of(entry)).get(address >> shift & 63);
+    }
+    return {reinterpret_cast<T*>(entry),
+            Range{address, address + 1}.widened_to(Address{1} << shift)};
+  }
+  [[nodiscard]] T* at(Address address) const { return block_at(address).value; }
+
+  // The lowest run of pages in `pages` that have one value, other than null.
+  [[nodiscard]] Block first_run(Range pages) const {
+    Block run{nullptr, {}};
+    if (first(pages) == nullptr) return run;
+    for (Address at = pages.start; at < pages.end;) {
+      // Most of the top is empty.
+      if (run.value == nullptr && group_at(at).present == 0) {
+        at = group_end(at);
+        continue;
+      }
+      const Block block = block_at(at);
+      if (run.value == nullptr) run = {block.value, {at, at}};
+      if (block.value != run.value) break;
+      run.pages.end = at = std::min(block.pages.end, pages.end);
+    }
+    return run;
+  }
 
   // Makes sure that the next two assigns have the memory that they need.
   [[nodiscard]] bool reserve() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <new>
 
 #include "lib/os.hpp"
@@ -50,6 +52,8 @@ class Pool {
     const std::size_t size = chunks_ != nullptr ? std::min(chunks_->size * 2, largest) : smallest;
     void* memory = os::map(size);
     if (memory == nullptr) return false;
+    // With this many objects, lookups wait for the TLB.
+    if (size >= largest / 4) os::call(SYS_madvise, memory, size, MADV_HUGEPAGE);
     for (; unused_ != unused_end_; --available_) give_back(new (unused_++) T());
     chunks_ = new (memory) Chunk{chunks_, size};
     unused_ = reinterpret_cast<T*>(chunks_ + 1);

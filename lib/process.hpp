@@ -18,15 +18,21 @@ struct alignas(65536) Process {
   std::atomic<unsigned> sources{0};              // the layers that work now
   std::atomic<bool> hooks_need_trial{false};     // someone else has rewritten libc
   std::atomic<bool> saw_unhooked_unmap{false};
+  std::atomic<bool> records_mappings{false};  // in `history`
+  std::atomic<bool> mprotect_moves_pins{false};
   os::Descriptor userfaultfd;
 
   alignas(64) Mutex lifecycle;  // guards the making and ending of feeds and caches
   Mutex coverage;               // guards the filter's writer, and the fields below it
   unsigned subscribers = 0;
+  Position history_start = 0;
   std::atomic<Position> filter_position{0};
   os::Futex reading_round{0};  // twice the times gate_reading fell, plus one while someone waits
 
   Ring<16384> ring;
+  // Where the kernel is slow to tell what is mapped: the latest calls that mapped or unmapped.
+  // All events are vague, except those of new ordinary memory.
+  Ring<256> history;
   Filter filter;
 };
 

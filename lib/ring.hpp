@@ -13,21 +13,20 @@ namespace memfeed {
 // The number of an event, shifted past the gate's flags.
 using Position = std::uint64_t;
 
-// The head shares a word, the gate, with every other reason to leave the fast path. So a reader
-// has nothing to do exactly when the gate equals its position.
+// The head shares a word, the gate, with every reason for a hit to leave its fast path.
 enum GateFlag : std::uint64_t {
   gate_reading = 1,  // an event may have been read from userfaultfd and not yet published
   gate_checked = 2,  // level checked
   gate_fenced = 4,   // there is no membarrier
+  gate_applied = 8,  // the caches have applied every event; each new one lowers it
 };
 
 template <std::size_t Slots>
 class Ring {
  public:
-  static constexpr Position step = 8;
+  static constexpr Position step = 256;
 
-  // All zeroes is a valid ring; this lets positions differ from those of an earlier one.
-  void start_at(std::uint64_t number) { gate_.store(number * step, std::memory_order_relaxed); }
+  [[nodiscard]] constexpr const std::atomic<std::uint64_t>* gate_word() const { return &gate_; }
 
   // Acquire pairs with advance(): the slots before the head are filled.
   [[nodiscard]] std::uint64_t gate() const { return gate_.load(std::memory_order_acquire); }
@@ -37,6 +36,13 @@ class Ring {
   // after the events that precede.
   void raise(GateFlag flag) { gate_.fetch_or(flag); }
   void lower(GateFlag flag) { gate_.fetch_and(~std::uint64_t{flag}); }
+
+  // Raises gate_applied, unless the head has moved on. It releases what the reader has done.
+  void mark_applied(Position position) {
+    std::uint64_t gate = gate_.load();
+    while ((gate & -step) == position && !gate_.compare_exchange_weak(gate, gate | gate_applied)) {
+    }
+  }
 
   // Signal-safe. The event is behind the head when this returns.
   void publish(const Event& event) {
@@ -128,7 +134,8 @@ class Ring {
   // Sequentially consistent: it releases the slot to readers, and precedes wake().
   void advance(Position filled) {
     std::uint64_t gate = gate_.load();
-    while ((gate & -step) == filled && !gate_.compare_exchange_weak(gate, gate + step)) {
+    while ((gate & -step) == filled &&
+           !gate_.compare_exchange_weak(gate, (gate + step) & ~gate_applied)) {
     }
   }
 

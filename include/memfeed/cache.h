@@ -24,7 +24,7 @@ enum {
 };
 
 /* Callers zero it, then set fields by name. The functions run concurrently, on any thread, with no
- * lock of the library's held. */
+ * lock of the library's held. They must not call into their own cache. */
 typedef struct memfeed_registrar {
   void* context;
   /* Pins whole pages; returns 0 or a negative errno. On -ENOMEM, -ENOSPC or -EAGAIN the cache
@@ -118,5 +118,10 @@ MEMFEED_API int memfeed_cache_get_stats(memfeed_cache* cache_or_null, memfeed_ca
 
 #ifdef __cplusplus
 }
+#endif
+
+/* In optimised programs, hits run inline. Define MEMFEED_NO_INLINE to have calls instead. */
+#if defined(__OPTIMIZE__) && !defined(MEMFEED_NO_INLINE)
+#include <memfeed/hit.h>
 #endif
 #endif

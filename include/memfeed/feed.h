@@ -17,7 +17,7 @@ enum {
   MEMFEED_CAUSE_MAP = 2,     /* a new mapping took these addresses */
   MEMFEED_CAUSE_MOVE = 3,    /* mremap took the pages elsewhere */
   MEMFEED_CAUSE_DISCARD = 4, /* the mapping stays, and its pages are new */
-  MEMFEED_CAUSE_UNKNOWN = 5  /* events were lost: anything in the range may have changed */
+  MEMFEED_CAUSE_UNKNOWN = 5  /* events were lost: take all of it as changed, and watch it again */
 };
 
 /* "unmap", "map", "move", "discard" or "unknown". */

@@ -19,6 +19,8 @@ using Nanoseconds = std::chrono::duration<double, std::nano>;
 inline constexpr std::size_t page = 4096, kib = 1024, mib = 1024 * kib, gib = 1024 * mib;
 
 [[noreturn]] void fail(const std::string& why);
+// Out of line, so that a check in a timed loop does not keep its caller from being inlined.
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(const char* why) { fail(std::string(why)); }
 [[noreturn]] void skip(const std::string& why);
 
 inline void require(bool holds, const char* otherwise) {

@@ -10,7 +10,9 @@ foreach name, variant : {
   sanitize = ['-fsanitize=' + variant[0], '-fno-sanitize-recover=all']
   program = executable(
     'unit-' + name, unit_core, variant[1],
-    cpp_args: sanitize + cpp.get_supported_arguments('-mcx16') + ['-DMEMFEED_VERSION="unit"', '-g1'],
+    cpp_args: sanitize + cpp.get_supported_arguments('-mcx16') + [
+      '-DMEMFEED_VERSION="unit"', '-DMEMFEED_NO_INLINE', '-g1',
+    ],
     link_args: sanitize,
     include_directories: public_includes,
     dependencies: catch_dep,

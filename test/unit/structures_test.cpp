@@ -1,4 +1,6 @@
 // The page map, the index and the filter, each against a plain model.
+#include <memfeed/hit.h>
+
 #include <memory>
 #include <random>
 #include <set>
@@ -51,7 +53,8 @@ TEST_CASE("the page map agrees with an array, across every level") {
     REQUIRE(map.first({edges[from], edges[to]}) == expected);
     REQUIRE(map.at(edges[from + 1] - 1) == model[from]);
     if (model[from] != nullptr)
-      REQUIRE(PageMap<long>::guess(map.top(), edges[from]) == model[from]);
+      REQUIRE(memfeed_hit_guess(reinterpret_cast<const Address*>(map.top()), edges[from]) ==
+              reinterpret_cast<Address>(model[from]));
   }
 }
 

@@ -1,0 +1,172 @@
+/* The hit and the release, inline, because two calls into a shared library cost more than both.
+ * <memfeed/cache.h> includes this file. Nothing in it is for programs to use by name.
+ *
+ * These layouts belong to memfeed_hit_thread_1. A library with other layouts keeps that variable,
+ * and points it at a slot that is never free: older programs then make calls. */
+#ifndef MEMFEED_HIT_H
+#define MEMFEED_HIT_H
+
+#include <memfeed/cache.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-nullptr): this is C too */
+
+/* Views of the library's own structures. */
+struct __attribute__((may_alias)) memfeed_hit_region {
+  uintptr_t hit_end[2], start, end;
+  void* key;
+};
+struct __attribute__((may_alias)) memfeed_hit_slot {
+  const struct memfeed_hit_region *region, *counted;
+  uintptr_t start, end;
+  struct memfeed_hit_slot* next;
+  const uint64_t* gate;
+};
+struct __attribute__((may_alias)) memfeed_hit_thread {
+  struct memfeed_hit_slot* slot;
+  uint64_t hits[4096];
+};
+struct __attribute__((may_alias)) memfeed_hit_cache {
+  size_t id;
+  const uintptr_t* tops[2][16]; /* of the cached and of the kept regions, by access */
+};
+
+/* glibc has a little static thread-local space for libraries that come by dlopen; musl has none. */
+#ifdef __GLIBC__
+#define MEMFEED_HIT_TLS __attribute__((tls_model("initial-exec")))
+#else
+#define MEMFEED_HIT_TLS
+#endif
+MEMFEED_API extern __thread struct memfeed_hit_thread* memfeed_hit_thread_1 MEMFEED_HIT_TLS;
+MEMFEED_HOT_API void memfeed_hit_finish_release_1(const memfeed_cache* cache,
+                                                  struct memfeed_hit_slot* slot);
+
+#define MEMFEED_HIT_INLINE static __inline__ __attribute__((always_inline, unused))
+#define MEMFEED_HIT_RARELY(condition) __builtin_expect(!!(condition), 0)
+/* Whatever is loaded like this was stored with release, after what it leads to was made. */
+#define MEMFEED_HIT_LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+
+/* The caches have applied every event, and no flag asks for more care. */
+MEMFEED_HIT_INLINE int memfeed_hit_is_quiet(const struct memfeed_hit_slot* slot) {
+  return (MEMFEED_HIT_LOAD(*slot->gate) & 0xff) == 8;
+}
+
+/* Walks a page map without its lock. An entry is null, a value, or a node's address plus one. */
+MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* top, uintptr_t address) {
+  uintptr_t entry = MEMFEED_HIT_LOAD(top[address >> 30 & 0x3ffff]);
+  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
+  entry = MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 24 & 63]);
+  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
+  entry = MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 18 & 63]);
+  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
+  return MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 12 & 63]);
+}
+
+/* Between the store to a slot and the next look. The compiler's order is enough, because the other
+ * side runs a barrier on this thread; where it cannot, the gate sends us to a `fenced` path. */
+MEMFEED_HIT_INLINE void memfeed_hit_order(int fenced) {
+  if (fenced) __sync_synchronize();
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+MEMFEED_HIT_INLINE void memfeed_hit_empty(const memfeed_cache* cache, struct memfeed_hit_slot* slot,
+                                          int fenced) {
+  /* Release: whoever deregisters does so after this holder's last use. */
+  __atomic_store_n(&slot->region, (const struct memfeed_hit_region*)0, __ATOMIC_RELEASE);
+  memfeed_hit_order(fenced);
+  if (MEMFEED_HIT_RARELY(__atomic_load_n(&slot->counted, __ATOMIC_RELAXED)))
+    memfeed_hit_finish_release_1(cache, slot);
+}
+
+/* Tries a hold in this free slot. If the region is unfit, the slot may have been counted meanwhile;
+ * the library's slow path, which always follows, sees to that. Relaxed stores: memfeed_hit_order
+ * says why for the region, and the others are for statistics. */
+MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_thread* thread,
+                                        struct memfeed_hit_slot* slot, const memfeed_cache* handle,
+                                        int kept, uintptr_t start, uintptr_t end, unsigned access,
+                                        int fenced) {
+  const struct memfeed_hit_cache* cache = (const struct memfeed_hit_cache*)handle;
+  const uintptr_t* top = MEMFEED_HIT_LOAD(cache->tops[kept][access]);
+  const struct memfeed_hit_region* region;
+  uint64_t* hits;
+  if (MEMFEED_HIT_RARELY(!top)) return 0;
+  region = (const struct memfeed_hit_region*)memfeed_hit_guess(top, start);
+  if (MEMFEED_HIT_RARELY(!region)) return 0;
+
+  __atomic_store_n(&slot->start, start, __ATOMIC_RELAXED);
+  __atomic_store_n(&slot->end, end, __ATOMIC_RELAXED);
+  __atomic_store_n(&slot->region, region, __ATOMIC_RELAXED);
+  memfeed_hit_order(fenced);
+  /* The second look. Once an end is above zero, the region cannot change under this hold. */
+  if (MEMFEED_HIT_RARELY(end > MEMFEED_HIT_LOAD(region->hit_end[access & 1])) ||
+      MEMFEED_HIT_RARELY(start < region->start)) {
+    __atomic_store_n(&slot->region, (const struct memfeed_hit_region*)0, __ATOMIC_RELEASE);
+    return 0;
+  }
+  hits = &thread->hits[cache->id];
+  __atomic_store_n(hits, __atomic_load_n(hits, __ATOMIC_RELAXED) + 1, __ATOMIC_RELAXED);
+  return 1;
+}
+
+/* A hit takes no lock, makes no system call, and writes only to its own thread's memory. */
+MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, int kept, const void* address,
+                                   size_t length, unsigned access, memfeed_region** out) {
+  struct memfeed_hit_thread* thread = memfeed_hit_thread_1;
+  struct memfeed_hit_slot* slot = thread->slot;
+  const uintptr_t start = (uintptr_t)address, end = start + length;
+  if (MEMFEED_HIT_RARELY(!cache)) return 0;
+  if (MEMFEED_HIT_RARELY(end <= start)) return 0;
+  if (MEMFEED_HIT_RARELY(access > 15)) return 0;
+  if (MEMFEED_HIT_RARELY(!out)) return 0;
+  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->region))) {
+    slot = MEMFEED_HIT_LOAD(slot->next);
+    if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->region))) return 0;
+    thread->slot = slot;
+  }
+  if (MEMFEED_HIT_RARELY(!memfeed_hit_is_quiet(slot))) return 0;
+  if (MEMFEED_HIT_RARELY(!memfeed_hit_hold(thread, slot, cache, kept, start, end, access, 0)))
+    return 0;
+  *out = (memfeed_region*)slot;
+  return 1;
+}
+
+MEMFEED_HIT_INLINE int memfeed_hit_release(const memfeed_cache* cache, memfeed_region* region) {
+  struct memfeed_hit_slot* slot = (struct memfeed_hit_slot*)region;
+  if (MEMFEED_HIT_RARELY(!slot)) return 1;
+  if (MEMFEED_HIT_RARELY(!memfeed_hit_is_quiet(slot))) return 0;
+  memfeed_hit_empty(cache, slot, 0);
+  return 1;
+}
+
+MEMFEED_HIT_INLINE void* memfeed_hit_key(const memfeed_region* region) {
+  const struct memfeed_hit_slot* slot = (const struct memfeed_hit_slot*)region;
+  return slot ? __atomic_load_n(&slot->region, __ATOMIC_RELAXED)->key : 0;
+}
+
+/* NOLINTEND(modernize-use-nullptr) */
+
+#ifndef MEMFEED_NO_INLINE
+MEMFEED_HIT_INLINE int memfeed_hit_or_acquire(memfeed_cache* cache, const void* address,
+                                              size_t length, unsigned access,
+                                              memfeed_region** out) {
+  return memfeed_hit(cache, 0, address, length, access, out)
+             ? 0
+             : memfeed_cache_acquire(cache, address, length, access, out);
+}
+
+MEMFEED_HIT_INLINE void memfeed_hit_or_release(memfeed_cache* cache, memfeed_region* region) {
+  if (!memfeed_hit_release(cache, region)) memfeed_cache_release(cache, region);
+}
+
+#define memfeed_cache_acquire(...) memfeed_hit_or_acquire(__VA_ARGS__)
+#define memfeed_cache_release(...) memfeed_hit_or_release(__VA_ARGS__)
+#define memfeed_region_key(...) memfeed_hit_key(__VA_ARGS__)
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+#endif
