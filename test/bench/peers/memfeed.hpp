@@ -44,7 +44,7 @@ class Memfeed {
     check(memfeed_cache_destroy(cache_));
   }
 
-  memfeed_region* acquire(std::byte* address, std::size_t length) {
+  [[gnu::always_inline]] memfeed_region* acquire(std::byte* address, std::size_t length) {
     memfeed_region* region;
     check(memfeed_cache_acquire(cache_, address, length, MEMFEED_ACCESS_LOCAL_WRITE, &region));
     return region;
