@@ -77,7 +77,7 @@ struct Domain {
   Regions pending, cooling;
   Regions in_flight;                   // dead, but held
   std::size_t for_reclaimer = 0;       // garbage that the reclaimer may take
-  std::size_t leaving = 0;             // deregistrations in progress
+  Regions leaving;                     // being deregistered
   const Region* reclaiming = nullptr;  // the one of those that is the reclaimer's
   os::Futex departures{0};             // twice those that have ended, plus one while someone waits
   Counters of_destroyed{};

@@ -63,11 +63,19 @@ Cache* best_donor(const Cache& needy) {
   return best;
 }
 
+// A deregister that uses another cache must not wait for its own return.
+bool may_wait() {
+  for (const Region* region = domain.leaving.front(); region != nullptr; region = region->next)
+    if (pthread_equal(region->remover, pthread_self()) != 0) return false;
+  return !domain.leaving.empty();
+}
+
 bool free_own(Cache& cache) {
   // What the reclaimer is at is stale already, so it is better to wait than to evict.
-  const bool reclaiming = domain.reclaiming != nullptr && domain.reclaiming->cache == &cache;
+  const bool reclaiming =
+      domain.reclaiming != nullptr && domain.reclaiming->cache == &cache && may_wait();
   if ((!reclaiming || !cache.garbage.empty()) && free_one(cache)) return true;
-  if (cache.leaving == 0) return false;
+  if (cache.leaving == 0 || !may_wait()) return false;
   await_departure();
   return true;
 }
@@ -77,10 +85,10 @@ bool free_own(Cache& cache) {
 bool free_something(Cache& cache) {
   // A donor that has only held regions leaves them out of its lists, and is not chosen again.
   while (Cache* donor = best_donor(cache)) {
-    if (domain.reclaiming != nullptr && donor->garbage.empty()) break;
+    if (domain.reclaiming != nullptr && donor->garbage.empty() && may_wait()) break;
     if (free_one(*donor)) return true;
   }
-  if (domain.leaving == 0) return false;
+  if (!may_wait()) return false;
   await_departure();
   return true;
 }

@@ -15,6 +15,8 @@ constinit void* const no_thread = &no_holder;
 
 }  // namespace
 
+// Protected, so that a second copy of memfeed in the process never takes this one's slots.
+asm(".protected memfeed_hit_thread_1");
 __thread memfeed_hit_thread* memfeed_hit_thread_1 MEMFEED_HIT_TLS =
     reinterpret_cast<memfeed_hit_thread*>(&no_holder);
 

@@ -118,15 +118,14 @@ void retire(Region& region, unsigned fate) {
 
 void deregister(Region& region) {
   Cache& cache = *region.cache;
-  Regions::remove(&region);
+  domain.leaving.move_to_back(&region);
+  region.remover = pthread_self();
   if (cache.uses_reclaimer()) --domain.for_reclaimer;
   ++cache.leaving;
-  ++domain.leaving;
   const std::uint64_t nanoseconds = call_registrar(MEMFEED_RECORD_DEREGISTER, [&] {
     cache.registrar.deregister(cache.registrar.context, region.key);
   });
   --cache.leaving;
-  --domain.leaving;
   ++cache.counters.deregistrations;
   dispose(region);
   observe_registrar(MEMFEED_RECORD_DEREGISTER, region, nanoseconds);

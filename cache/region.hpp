@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memfeed/cache.h>
+#include <pthread.h>
 
 #include <atomic>
 
@@ -47,8 +48,11 @@ struct alignas(64) Region {
 
   Region *previous = nullptr, *next = nullptr;
   List<Region>* list = nullptr;
-  Address indexed_end = 0;  // from here on, the index points to a later region
-  Range asked;              // the bytes that it was registered for
+  union {
+    Address indexed_end = 0;  // from here on, the index points to a later region
+    pthread_t remover;        // the thread that is deregistering it
+  };
+  Range asked;  // the bytes that it was registered for
   union {
     Region* next_free = nullptr;
     Region* next_enclosed;  // kept regions that lie within this one, which stands for them

@@ -22,6 +22,9 @@ Range part_to_disarm(const Event& event) {
   // out.
   if (event.is(Event::vague) || (!event.may_unmap() && (process.ring.gate() & gate_checked) != 0))
     return {};
+  if (event.cause == MEMFEED_CAUSE_UNMAP &&
+      process.filter.place_of(event.range, process.filter.version()) == Filter::Place::in_gap)
+    return event.range;
   return process.filter.first_verified(event.range);
 }
 
@@ -44,6 +47,15 @@ void Hook::publish_if_watched(const Event& event) const {
     process.ring.publish(event);
 }
 
+// The kernel rounds mremap's sizes up to the mapping's page size, which only the alignment hints
+// at.
+void Hook::publish_huge_tails() const {
+  if (!may_remap_huge_pages(call_)) return;
+  const Event source = syscalls::span(MEMFEED_CAUSE_MOVE, call_.arguments[0], call_.arguments[1]);
+  publish_if_watched(syscalls::possible_huge_tail(source.range));
+  publish_if_watched(syscalls::possible_huge_tail(threats_.events[1].range));
+}
+
 // Publishes before the call, since another thread may be given the address the moment it is free.
 void Hook::announce() {
   if (starts_a_userfaultfd(call_)) yield_userfaultfd();
@@ -61,13 +73,14 @@ void Hook::announce() {
     event.flags |= Event::before;
     publish_if_watched(event);
   }
+  publish_huge_tails();
 }
 
 // Publishes after it too, since another thread may have registered the old pages in between.
 void Hook::conclude() {
   // Before its first touch, after which it can no longer merge.
-  if (has_source(MEMFEED_SOURCE_USERFAULTFD) && refills_a_gap(process.filter.version()))
-    sources::arm(outcome_.fresh.empty() ? threats_.events[0].range : outcome_.fresh);
+  if (has_source(MEMFEED_SOURCE_USERFAULTFD) && should_merge(process.filter.version()))
+    sources::arm(mapped());
 
   for (int index = 0; index < 2; ++index) {
     Event event = threats_.events[index];
@@ -78,7 +91,7 @@ void Hook::conclude() {
 
     // Pieces of a mapping merge again only if all are armed.
     Range armed = disarmed_[index];
-    if (!armed.empty() && (!event.is(Event::ends) || maps_ordinary_memory(call_))) {
+    if (!armed.empty() && !event.is(Event::ends)) {
       const bool grew = is_source && event.is(Event::vague) && !outcome_.fresh.empty();
       if (grew && armed.end == outcome_.fresh.start) armed.end = outcome_.fresh.end;
       if (sources::arm(armed) != 0)
@@ -86,12 +99,13 @@ void Hook::conclude() {
     }
     publish_if_watched(event);
   }
+  publish_huge_tails();
   // If these addresses are watched, whatever was there went without a hook's knowledge.
   const Event fresh{outcome_.fresh, MEMFEED_CAUSE_MAP, Event::ends};
   observe(fresh);
   publish_if_watched(fresh);
 
-  if (succeeded_) note_new_code(code_protected_by(call_));
+  if (succeeded_) note_new_code(code_protected_by(call_), (call_.arguments[2] & PROT_WRITE) == 0);
 }
 
 }  // namespace memfeed

@@ -17,7 +17,7 @@ extern std::atomic<Address> trial_address;
 extern std::atomic<unsigned> trial_sources;
 
 // Defined by the trial, which has to be repeated if this is libc's code.
-void note_new_code(Range pages);
+void note_new_code(Range pages, bool is_finished);
 
 class Hook {
  public:
@@ -25,7 +25,8 @@ class Hook {
     if (call.arguments[0] == trial_address.load(std::memory_order_relaxed)) [[unlikely]]
       trial_sources.fetch_or(source, std::memory_order_relaxed);
     version_ = process.filter.version();
-    interesting_ = is_wanted(0, version_) || is_wanted(1, version_) || starts_a_userfaultfd(call);
+    interesting_ = is_wanted(0, version_) || is_wanted(1, version_) || starts_a_userfaultfd(call) ||
+                   may_remap_huge_pages(call);
     if (interesting_) [[unlikely]]
       memfeed_call_preserving([](void* hook) { static_cast<Hook*>(hook)->announce(); }, this);
   }
@@ -42,7 +43,7 @@ class Hook {
     if (process.records_mappings.load(std::memory_order_relaxed)) [[unlikely]]
       record_mappings();
     const std::uint64_t version = process.filter.version();
-    if (interesting_ || is_wanted(outcome_.fresh, version) || refills_a_gap(version) ||
+    if (interesting_ || is_wanted(outcome_.fresh, version) || should_merge(version) ||
         wants_everything() ||
         (version != version_ && (is_wanted(0, version) || is_wanted(1, version))) ||
         !code_protected_by(call_).empty()) [[unlikely]]
@@ -55,20 +56,24 @@ class Hook {
     return process.watching_everything.load(std::memory_order_relaxed) != 0;
   }
   static bool is_wanted(Range range, std::uint64_t version) {
-    return !range.empty() && (process.filter.may_overlap(range, version) || wants_everything() ||
-                              is_observed(MEMFEED_RECORD_CHANGE));
+    return !range.empty() && (process.filter.place_of(range, version) != Filter::Place::apart ||
+                              wants_everything() || is_observed(MEMFEED_RECORD_CHANGE));
   }
   [[nodiscard]] bool is_wanted(int threat, std::uint64_t version) const {
     return is_wanted(threats_.events[threat].range, version);
   }
 
-  // A program that places memory beside armed memory may count on the two becoming one mapping.
-  [[nodiscard]] bool refills_a_gap(std::uint64_t version) const {
-    if (!succeeded_ || !maps_ordinary_memory(call_) || call_.arguments[0] == 0) return false;
-    const Range placed = outcome_.fresh.empty() ? threats_.events[0].range : outcome_.fresh;
-    const bool below = process.filter.may_overlap({placed.start - 1, placed.start}, version);
-    const bool above = process.filter.may_overlap({placed.end, placed.end + 1}, version);
-    return (call_.arguments[3] & syscalls::map_exactly) != 0 ? below || above : below && above;
+  [[nodiscard]] Range mapped() const {
+    return outcome_.fresh.empty() ? threats_.events[0].range : outcome_.fresh;
+  }
+
+  // Memory that is put beside armed memory on purpose, or refills a hole in it, should merge with
+  // it.
+  [[nodiscard]] bool should_merge(std::uint64_t version) const {
+    if (!succeeded_ || !maps_ordinary_memory(call_)) return false;
+    if ((call_.arguments[3] & syscalls::map_exactly) == 0)
+      return process.filter.place_of(mapped(), version) == Filter::Place::in_gap;
+    return process.filter.may_overlap({mapped().start - 1, mapped().end + 1}, version);
   }
 
   // Publishing is a full fence, so whoever watches sees this record, or we then see their entry.
@@ -83,6 +88,7 @@ class Hook {
 
   void announce();
   void conclude();
+  void publish_huge_tails() const;
   void observe(const Event& event) const;
   void publish_if_watched(const Event& event) const;
 

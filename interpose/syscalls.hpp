@@ -152,8 +152,7 @@ inline Threats threats_of(const Call& call) {
       return {{event, possible_huge_tail(event.range)}};
     }
     case SYS_mprotect:
-      if ((third & PROT_WRITE) != 0 || !process.mprotect_moves_pins.load(std::memory_order_relaxed))
-        return {};
+      if (!process.mprotect_moves_pins.load(std::memory_order_relaxed)) return {};
       return {{{span(0, first, second).range, MEMFEED_CAUSE_DISCARD, Event::vague}}};
     case SYS_shmdt:
       return {{span(MEMFEED_CAUSE_UNMAP, first, ~Address{0})}};
@@ -200,13 +199,17 @@ inline bool maps_ordinary_memory(const Call& call) {
          (call.arguments[3] & (MAP_ANONYMOUS | MAP_SHARED)) == MAP_ANONYMOUS;
 }
 
+inline bool may_remap_huge_pages(const Call& call) {
+  return call.number == SYS_mremap && call.arguments[0] % syscalls::huge_page == 0;
+}
+
 inline bool starts_a_userfaultfd(const Call& call) {
   const auto request = static_cast<unsigned>(call.arguments[1]);
   return call.number == SYS_userfaultfd ||
          (call.number == SYS_ioctl && (request == UFFDIO_API || request == UFFDIO_REGISTER));
 }
 
-// The pages that the call makes executable; a patcher does this last.
+// The pages that the call makes executable; a patcher does this before and after it writes.
 inline Range code_protected_by(const Call& call) {
   if (call.number != SYS_mprotect || (call.arguments[2] & PROT_EXEC) == 0) return {};
   return syscalls::span(0, call.arguments[0], call.arguments[1]).range;

@@ -61,12 +61,13 @@ sources::Trial sources::start_hooks(unsigned wanted) {
 }
 
 // Another patcher may have covered a site, uncovered one, or brought sites of its own.
-void note_new_code(Range pages) {
+void note_new_code(Range pages, bool is_finished) {
   if (!sites::overlaps_libc(pages)) return;
   sites_are_current.store(false);
   if (generation() == 0) return;
   process.hooks_need_trial.store(true);
-  process.ring.publish(anything_changed);
+  // The event sets threads to work, which must not run into code that is half written.
+  if (is_finished) process.ring.publish(anything_changed);
 }
 
 }  // namespace memfeed

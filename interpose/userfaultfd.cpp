@@ -38,6 +38,8 @@ os::Futex reader_state;
 Address doorbell;                    // two armed pages; unmapping one is a message to the reader
 constinit os::Descriptor inherited;  // what a child, whose Process is wiped, has to close
 
+Range last_bell() { return {doorbell + os::page_size(), doorbell + 2 * os::page_size()}; }
+
 int control(unsigned long request, const void* argument) {
   return static_cast<int>(os::call(SYS_ioctl, process.userfaultfd.number(), request, argument));
 }
@@ -67,7 +69,6 @@ void* read_events(void* /*unused*/) {
   os::wake(reader_state);
   if (!is_alone) return nullptr;
 
-  const Address last_bell = doorbell + os::page_size();
   for (bool stop = false; !stop;) {
     pollfd readable{file, POLLIN, 0};
     os::call(SYS_ppoll, &readable, 1);
@@ -77,7 +78,7 @@ void* read_events(void* /*unused*/) {
     const long size = os::call(SYS_read, file, messages, sizeof messages);
     for (long index = 0; index < size / static_cast<long>(sizeof(uffd_msg)); ++index) {
       const uffd_msg& message = messages[index];
-      stop |= message.event == UFFD_EVENT_UNMAP && message.arg.remove.start == last_bell;
+      stop |= message.event == UFFD_EVENT_UNMAP && message.arg.remove.start == last_bell().start;
       publish(message);
     }
     end_reading();
@@ -143,11 +144,10 @@ Trial start_userfaultfd() {
 }
 
 void stop_userfaultfd() {
-  const Range last_bell{doorbell + os::page_size(), doorbell + 2 * os::page_size()};
-  if (process.userfaultfd.is_still_ours()) arm(last_bell);
+  if (process.userfaultfd.is_still_ours()) arm(last_bell());
   // The reader's close has to be the last: what it unmaps on its way out may be armed.
   close_descriptor();
-  os::unmap(last_bell.pointer(), last_bell.size());
+  os::unmap(last_bell().pointer(), last_bell().size());
   os::join_thread(reader);
 }
 
@@ -162,6 +162,8 @@ int disarm(Range pages) {
   const uffdio_range range{pages.start, pages.size()};
   return control(UFFDIO_UNREGISTER, &range);
 }
+
+bool may_still_arm() { return arm(last_bell()) == 0; }
 
 bool is_one_anonymous_mapping(Range pages) {
   // That is the one thing which can be armed and has no page cache to continue from. On shared

@@ -122,6 +122,13 @@ Range with_neighbours(Range range) {
   return range;
 }
 
+// Only hooks would tell that it is gone.
+void remember_as_foreign(Range range) {
+  if (mappings_are_slow() && has_source(MEMFEED_SOURCE_SITES) && !range.empty() &&
+      process.filter.size() < Filter::capacity / 2)
+    process.filter.set(range, Kind::foreign);
+}
+
 enum class Outcome { covered, refused, try_again };
 
 // Covers the mapping at the start of `wanted`.
@@ -130,10 +137,8 @@ Outcome adopt(Range wanted) {
   std::optional<Mapping> mapping = mapping_at(wanted.start);
   if (!mapping) return Outcome::refused;
   if (!mapping->is_watchable()) {
-    // Only hooks would tell that it is gone. Reservations become readable with no event at all.
-    if (mappings_are_slow() && !mapping->anonymous && has_source(MEMFEED_SOURCE_SITES) &&
-        process.filter.size() < Filter::capacity / 2)
-      process.filter.set(mapping->range, Kind::foreign);
+    // Reservations become readable with no event at all.
+    if (!mapping->anonymous) remember_as_foreign(mapping->range);
     return Outcome::refused;
   }
   if (!process.filter.next(mapping->range.start).range.overlaps(mapping->range) && !has_room())
@@ -171,8 +176,11 @@ bool cover_locked(Range pages) {
     // Ask again now and then, in case it was replaced by a call that bypassed the hooks.
     if (kind == Kind::foreign && ++foreign_answers % 64 != 0) return false;
     const Outcome outcome = adopt(pages);
-    if (outcome == Outcome::refused || (outcome == Outcome::try_again && ++retries > 3))
+    if (outcome == Outcome::refused) return false;
+    if (outcome == Outcome::try_again && ++retries > 3) {
+      remember_as_foreign(process.filter.next(pages.start).range);  // huge pages, before 5.19
       return false;
+    }
   }
   return sees_changes();
 }

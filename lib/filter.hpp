@@ -25,12 +25,24 @@ class Filter {
   // Changes with every write; odd during one. Acquire pairs with the end of write().
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_acquire); }
 
-  // Signal-safe. Beside a write it says yes. `version_before` is a recent version().
-  [[nodiscard]] bool may_overlap(Range range, std::uint64_t version_before) const {
+  enum class Place {
+    apart,
+    in_gap,  // it just fills the space between two entries
+    inside,  // at least in part; this is also the answer beside a write
+  };
+
+  // Signal-safe. `version_before` is a recent version().
+  [[nodiscard]] Place place_of(Range range, std::uint64_t version_before) const {
     const Layout layout = load_layout();
     const std::size_t index = first_ending_after(layout, range.start);
-    return (index < layout.count && load(layout, index).range.start < range.end) ||
-           !is_still(version_before);
+    const Address next = index < layout.count ? load(layout, index).range.start : ~Address{0};
+    const bool in_gap =
+        next == range.end && index != 0 && load(layout, index - 1).range.end == range.start;
+    if (next < range.end || !is_still(version_before)) return Place::inside;
+    return in_gap ? Place::in_gap : Place::apart;
+  }
+  [[nodiscard]] bool may_overlap(Range range, std::uint64_t version_before) const {
+    return place_of(range, version_before) == Place::inside;
   }
 
   // Signal-safe. The first run of verified pages in `range`; beside a write, nothing.

@@ -183,7 +183,7 @@ bool recover_userfaultfd(int error) {
   } else if (error == -EBUSY) {
     stop_userfaultfd(application_has_userfaultfd);
   } else if (const int answer = sources::ask_for_unread_change();
-             answer != 0 && answer != -EAGAIN) {
+             (answer != 0 && answer != -EAGAIN) || !sources::may_still_arm()) {
     stop_userfaultfd("userfaultfd has been denied since the start");
   } else {
     return false;

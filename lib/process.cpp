@@ -55,7 +55,7 @@ void prepare_process() {
     sources::forget_parent();
     close_mappings();
   }
-  // Before Linux 5.19 a write to a pinned page that has been read-only may copy the page.
+  // Before Linux 5.19 a write to a pinned page whose rights have been changed may copy the page.
   process.mprotect_moves_pins = !os::kernel_is_at_least(5, 19);
   process.generation.store(generations, std::memory_order_release);
 }

@@ -21,6 +21,7 @@ void forget_parent();
 // Signal-safe. They return 0 or a negative errno.
 int arm(Range pages);
 int disarm(Range pages);
+bool may_still_arm();
 // Whether armed pages are one mapping of anonymous memory.
 bool is_one_anonymous_mapping(Range pages);
 // -EAGAIN while a change has begun whose event has not been read.

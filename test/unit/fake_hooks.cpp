@@ -5,7 +5,7 @@
 namespace memfeed {
 
 sources::Trial sources::start_hooks(unsigned wanted) { return {wanted & MEMFEED_SOURCE_SITES}; }
-void note_new_code(Range /*pages*/) {}
+void note_new_code(Range /*pages*/, bool /*is_finished*/) {}
 void memfeed_call_preserving(void (*function)(void*), void* argument) { function(argument); }
 
 }  // namespace memfeed

@@ -134,6 +134,7 @@ TEST_CASE("a full filter goes on watching what it cannot split") {
     filter->set({index * 4 * page, (index * 4 + 3) * page}, Filter::Kind::verified);
   CHECK_FALSE(filter->set({page, 2 * page}, Filter::Kind::none));
   CHECK(filter->may_overlap({0, page}, filter->version()));
+  CHECK(filter->place_of({3 * page, 4 * page}, filter->version()) == Filter::Place::in_gap);
   CHECK(filter->first_verified({0, 3 * page}).empty());
   CHECK(filter->first_verified({4 * page, 7 * page}) == Range{4 * page, 7 * page});
 }
