@@ -71,9 +71,11 @@ class Hook {
   // it.
   [[nodiscard]] bool should_merge(std::uint64_t version) const {
     if (!succeeded_ || !maps_ordinary_memory(call_)) return false;
-    if ((call_.arguments[3] & syscalls::map_exactly) == 0)
-      return process.filter.place_of(mapped(), version) == Filter::Place::in_gap;
-    return process.filter.may_overlap({mapped().start - 1, mapped().end + 1}, version);
+    const auto [start, end] = mapped();
+    const bool is_placed = (call_.arguments[3] & syscalls::map_exactly) != 0;
+    if (!process.filter.may_overlap({start - 1, end + 1}, version)) return false;
+    return is_placed || (process.filter.may_overlap({start - 1, start}, version) &&
+                         process.filter.may_overlap({end, end + 1}, version));
   }
 
   // Publishing is a full fence, so whoever watches sees this record, or we then see their entry.

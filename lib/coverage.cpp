@@ -67,11 +67,7 @@ Range part_to_arm(const Mapping& mapping, Range wanted) {
   const auto [start, end] = mapping.range;
   if (mapping.heap && os::pages_of({0, static_cast<Address>(os::call(SYS_brk, 0))}).end == end)
     return {start, wanted.end < end ? end - os::page_size() : end};
-
-  // Other heaps grow into a reservation. Where asking is slow, ask only for those of glibc's shape.
-  if (mappings_are_slow() && start % (Address{64} << 20) != 0) return mapping.range;
-  const std::optional<Mapping> rest = mapping_at(end);
-  return {start, rest && rest->reserved ? rest->range.end : end};
+  return {start, end_with_reservation(mapping)};  // other heaps grow into one
 }
 
 // The ordinary memory around an address, if the hooks have lately seen it mapped.

@@ -128,10 +128,19 @@ std::optional<Mapping> mapping_at(Address address) {
     std::string_view end = line;
     parse::take_field(end, "-");
     if (parse::take_number(end, 16) <= address) return false;
-    found = parse_maps_line(line);
+    const std::optional<Mapping> mapping = parse_maps_line(line);
+    if (!found) return !(found = mapping);
+    if (mapping && mapping->reserved && mapping->range.start == found->range.end)
+      found->reserved_to = mapping->range.end;
     return true;
   });
   return found && found->range.start <= address ? found : std::nullopt;
+}
+
+Address end_with_reservation(const Mapping& mapping) {
+  std::optional<Mapping> next;
+  if (try_query(mapping.range.end, next) && next && next->reserved) return next->range.end;
+  return std::max(mapping.range.end, mapping.reserved_to);  // the text gave it with the mapping
 }
 
 std::int64_t mappings_to_spare() {

@@ -12,8 +12,9 @@ struct Mapping {
   Range range;
   bool anonymous = false;  // and private: only this process's own calls can replace its pages
   bool readable = false;
-  bool reserved = false;  // anonymous, with no rights
-  bool heap = false;      // below the program break
+  bool reserved = false;    // anonymous, with no rights
+  bool heap = false;        // below the program break
+  Address reserved_to = 0;  // see end_with_reservation
 
   [[nodiscard]] bool is_watchable() const { return anonymous && readable; }
 };
@@ -23,6 +24,9 @@ bool open_mappings();
 
 // Nothing if the address is in a hole, or the kernel does not tell.
 std::optional<Mapping> mapping_at(Address address);
+
+// The end of the reserved mapping that directly follows; else this one's end.
+Address end_with_reservation(const Mapping& mapping);
 
 // Whether mapping_at has to read through /proc/self/maps.
 bool mappings_are_slow();
