@@ -61,6 +61,8 @@ void ping_pong() {
   Link uncached;
   Link cached;
   memfeed::Cache cache = cached.make_cache();
+  // Two rivals pin two buffers each.
+  if (cache.stats().max_bytes < 4 * length) skip("the memlock limit is too low: see ulimit -l");
   const auto acquire = [&](std::size_t side) {
     return cache.acquire(buffers[side], length, Link::access);
   };
