@@ -14,6 +14,7 @@
 #include <memory>
 #include <span>
 #include <system_error>
+#include <utility>
 
 // The inline namespace keeps these names apart from the library's own in a static link.
 namespace memfeed {
@@ -61,23 +62,30 @@ struct Deleter {
 class Region {
  public:
   Region() = default;
-  Region(memfeed_cache* cache, memfeed_region* held) noexcept : held_(held, Release{cache}) {}
+  Region(memfeed_cache* cache, memfeed_region* held) noexcept : cache_(cache), held_(held) {}
+  Region(Region&& other) noexcept : Region(other.cache_, std::exchange(other.held_, nullptr)) {}
+  Region& operator=(Region&& other) noexcept {
+    Region taken(std::move(other));
+    std::swap(cache_, taken.cache_);
+    std::swap(held_, taken.held_);
+    return *this;
+  }
+  [[gnu::always_inline]] ~Region() { reset(); }
 
   explicit operator bool() const noexcept { return held_ != nullptr; }
-  void reset() noexcept { held_.reset(); }
+  [[gnu::always_inline]] void reset() noexcept {
+    if (held_ != nullptr) memfeed_cache_release(cache_, std::exchange(held_, nullptr));
+  }
 
   [[nodiscard]] void* key() const noexcept { return memfeed_region_key(get()); }
   [[nodiscard]] void* address() const noexcept { return memfeed_region_address(get()); }
   [[nodiscard]] size_t length() const noexcept { return memfeed_region_length(get()); }
   [[nodiscard]] unsigned access() const noexcept { return memfeed_region_access(get()); }
-  [[nodiscard]] memfeed_region* get() const noexcept { return held_.get(); }
+  [[nodiscard]] memfeed_region* get() const noexcept { return held_; }
 
  private:
-  struct Release {
-    memfeed_cache* cache;
-    void operator()(memfeed_region* held) const noexcept { memfeed_cache_release(cache, held); }
-  };
-  std::unique_ptr<memfeed_region, Release> held_{nullptr, Release{nullptr}};
+  memfeed_cache* cache_ = nullptr;
+  memfeed_region* held_ = nullptr;
 };
 
 // memfeed_registrar as an object. Its functions run concurrently and on any thread.
@@ -105,15 +113,17 @@ class Cache {
     cache_.reset(internal::make<memfeed_cache>(memfeed_cache_create, &functions, &options));
   }
 
-  [[nodiscard]] Region acquire(const void* address, size_t length, unsigned access = 0) {
+  [[nodiscard, gnu::always_inline]] Region acquire(const void* address, size_t length,
+                                                   unsigned access = 0) {
     memfeed_region* held;
     internal::check(memfeed_cache_acquire(get(), address, length, access, &held));
     return {get(), held};
   }
 
   // For callers that expect failures: gives an empty region and sets `error`.
-  [[nodiscard]] Region acquire(const void* address, size_t length, unsigned access,
-                               std::error_code& error) noexcept {
+  [[nodiscard, gnu::always_inline]] Region acquire(const void* address, size_t length,
+                                                   unsigned access,
+                                                   std::error_code& error) noexcept {
     memfeed_region* held = nullptr;
     const int result = memfeed_cache_acquire(get(), address, length, access, &held);
     if (result < 0) [[unlikely]] {
