@@ -19,8 +19,8 @@ MEMFEED_SAME_PLACE(Slot, counted, memfeed_hit_slot, counted);
 MEMFEED_SAME_PLACE(Slot, start, memfeed_hit_slot, start);
 MEMFEED_SAME_PLACE(Slot, next, memfeed_hit_slot, next);
 MEMFEED_SAME_PLACE(Slot, gate, memfeed_hit_slot, gate);
-MEMFEED_SAME_PLACE(Cache, cached_tops, memfeed_hit_cache, tops[0]);
-MEMFEED_SAME_PLACE(Cache, kept_tops, memfeed_hit_cache, tops[1]);
+MEMFEED_SAME_PLACE(Cache, cached_shortcuts, memfeed_hit_cache, shortcuts[0]);
+MEMFEED_SAME_PLACE(Cache, kept_shortcuts, memfeed_hit_cache, shortcuts[1]);
 static_assert(sizeof(Holder) == sizeof(memfeed_hit_thread) && gate_applied == 8);
 
 memfeed_hit_slot* view_of(Slot* slot) { return reinterpret_cast<memfeed_hit_slot*>(slot); }
@@ -46,8 +46,14 @@ void finish_failed_hit(const Cache* cache) {
     memfeed_hit_finish_release_1(cache, view_of(slot));
 }
 
-// For when the gate or a full slot kept the hit from being tried.
+// For when the gate, a full slot or a missing shortcut kept the hit from being tried.
 bool try_hit(const Cache& cache, bool kept, const Request& request, Slot** out) {
+  const RightsClass& rights = cache.classes[class_of(request.access)];
+  // Acquire pairs with show_to_hits.
+  if ((kept ? cache.kept_shortcuts : cache.cached_shortcuts)[request.access].load(
+          std::memory_order_acquire) == nullptr ||
+      !(kept ? rights.kept : rights.cached).find_shortcut(request.bytes))
+    return false;
   Slot* slot = find_free_slot();
   if (slot == nullptr) return false;
   if (memfeed_hit_hold(memfeed_hit_thread_1, view_of(slot), &cache, kept ? 1 : 0,

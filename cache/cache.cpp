@@ -24,8 +24,10 @@ std::size_t cache_count = 0;
 void begin_domain() {
   for (Cache*& cache : by_id) {
     if (cache == nullptr) continue;
-    for (Cache::Top& top : cache->cached_tops) top.store(nullptr, std::memory_order_relaxed);
-    for (Cache::Top& top : cache->kept_tops) top.store(nullptr, std::memory_order_relaxed);
+    for (Cache::Shortcuts& each : cache->cached_shortcuts)
+      each.store(nullptr, std::memory_order_relaxed);
+    for (Cache::Shortcuts& each : cache->kept_shortcuts)
+      each.store(nullptr, std::memory_order_relaxed);
     cache = nullptr;
   }
   cache_count = 0;

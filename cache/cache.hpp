@@ -33,10 +33,10 @@ struct Ghost {
 
 struct memfeed_cache {
   std::size_t id = 0;
-  // For hits, by access. Null until there is such a region; see Index::top.
-  using Top = std::atomic<const memfeed::Index::Map::Entry*>;
-  Top cached_tops[memfeed::all_access + 1]{};
-  Top kept_tops[memfeed::all_access + 1]{};
+  // For hits, by access. Null until there is such a region; see Index::shortcuts.
+  using Shortcuts = std::atomic<const memfeed::Index::Map::Entry*>;
+  Shortcuts cached_shortcuts[memfeed::all_access + 1]{};
+  Shortcuts kept_shortcuts[memfeed::all_access + 1]{};
   unsigned generation = 0;
   bool caches = false;  // MEMFEED_CACHE
   memfeed_registrar registrar{};

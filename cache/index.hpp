@@ -11,7 +11,28 @@ class Index {
  public:
   using Map = PageMap<Region>;
 
-  [[nodiscard]] const Map::Entry* top() const { return map_.top(); }
+  Index() = default;
+  Index(const Index&) = delete;
+  Index& operator=(const Index&) = delete;
+  ~Index() { os::unmap(shortcuts_, shortcut_count * sizeof *shortcuts_); }
+
+  // For memfeed_hit_guess, which saves half of the walk by them. Null until the first reserve.
+  [[nodiscard]] const Map::Entry* shortcuts() const { return shortcuts_; }
+
+  // Needs no lock after the first reserve. If a hot region seems to have these bytes, makes the
+  // shortcut lead there.
+  [[nodiscard]] bool find_shortcut(Range bytes) const {
+    const Address block = map_.guess_block(bytes.start);
+    const Region* region = Map::guess_in(block, bytes.start);
+    // Relaxed: these are hints. The store passes on what the walk has acquired.
+    if (region == nullptr || region->hit_end[0].load(std::memory_order_relaxed) < bytes.end)
+      return false;
+    Map::Entry& shortcut = shortcuts_[(bytes.start >> 18) % shortcut_count];
+    if (shortcut.load(std::memory_order_relaxed) != block)
+      shortcut.store(block, std::memory_order_release);
+    return true;
+  }
+
   [[nodiscard]] Region* at(Address address) const { return map_.at(address); }
 
   [[nodiscard]] Region* first(Range pages) const { return map_.first(pages); }
@@ -35,7 +56,11 @@ class Index {
                : nullptr;
   }
 
-  [[nodiscard]] bool reserve() { return map_.reserve(); }
+  [[nodiscard]] bool reserve() {
+    if (shortcuts_ == nullptr)
+      shortcuts_ = static_cast<Map::Entry*>(os::map(shortcut_count * sizeof *shortcuts_));
+    return shortcuts_ != nullptr && map_.reserve();
+  }
 
   // Needs a reserve, and nothing nested.
   void insert(Region* region) {
@@ -64,7 +89,10 @@ class Index {
   }
 
  private:
+  static constexpr std::size_t shortcut_count = 1 << 18;
+
   Map map_;
+  Map::Entry* shortcuts_ = nullptr;
 };
 
 }  // namespace memfeed

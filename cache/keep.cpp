@@ -50,7 +50,7 @@ bool put_in(Index& index, Region* list) {
       continue;
     }
     index.insert(region);
-    show_to_hits(region->cache->kept_tops, index, region->access);
+    show_to_hits(region->cache->kept_shortcuts, index, region->access);
     warm(*region);
   }
   return complete;

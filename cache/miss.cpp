@@ -183,7 +183,7 @@ class Registration {
       return;
     }
     index.insert(&region);
-    show_to_hits(cache_.cached_tops, index, region.access);
+    show_to_hits(cache_.cached_shortcuts, index, region.access);
     region.state = Region::State::cold;
   }
 
@@ -218,11 +218,11 @@ int register_region(Cache& cache, const Request& request, Purpose purpose, Regio
   return Registration(cache, request, purpose).run(out);
 }
 
-void show_to_hits(Cache::Top* tops, const Index& index, unsigned access) {
+void show_to_hits(Cache::Shortcuts* shortcuts, const Index& index, unsigned access) {
   // Written only once, so that misses leave the hits' cache line alone.
-  if (tops[access].load(std::memory_order_relaxed) != nullptr) return;
-  tops[access & ~1U].store(index.top(), std::memory_order_release);
-  tops[access | 1U].store(index.top(), std::memory_order_release);
+  if (shortcuts[access].load(std::memory_order_relaxed) != nullptr) return;
+  shortcuts[access & ~1U].store(index.shortcuts(), std::memory_order_release);
+  shortcuts[access | 1U].store(index.shortcuts(), std::memory_order_release);
 }
 
 }  // namespace memfeed

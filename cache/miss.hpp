@@ -26,6 +26,6 @@ enum class Purpose {
 int register_region(Cache& cache, const Request& request, Purpose purpose, Region*& out);
 
 // Lets hits find an index that now has memory.
-void show_to_hits(Cache::Top* tops, const Index& index, unsigned access);
+void show_to_hits(Cache::Shortcuts* shortcuts, const Index& index, unsigned access);
 
 }  // namespace memfeed

@@ -19,10 +19,23 @@ class PageMap {
   PageMap& operator=(const PageMap&) = delete;
   ~PageMap() { os::unmap(top_, sizeof(Top)); }
 
-  // For memfeed_hit_guess, which needs no lock; null until the first reserve. Clearing leaves
-  // entries in place, so a guess may be any value that the map has ever held; but it is the right
-  // one for a page that nobody is writing.
-  [[nodiscard]] const Entry* top() const { return top_ != nullptr ? top_->entries : nullptr; }
+  // The entry for the 256 KiB around an address. It needs no lock after the first reserve. Clearing
+  // leaves entries in place, so it may lead to any value that the map has ever held; but it leads
+  // to the right one for a page that nobody is writing.
+  [[nodiscard]] Address guess_block(Address address) const {
+    // Acquire pairs with the writer's stores, which follow the making of a node or value.
+    Address entry =
+        top_->entries[(address >> top_shift) % top_entries].load(std::memory_order_acquire);
+    for (int shift = top_shift - 6; shift > leaf_shift && is_node(entry); shift -= 6)
+      entry = node_of(entry)->entries[address >> shift & 63].load(std::memory_order_acquire);
+    return entry;
+  }
+  static T* guess_in(Address block, Address address) {
+    return reinterpret_cast<T*>(
+        is_node(block)
+            ? node_of(block)->entries[address >> leaf_shift & 63].load(std::memory_order_acquire)
+            : block);
+  }
 
   // The value of the lowest page in `pages` that has one.
   [[nodiscard]] T* first(Range pages) const {

@@ -31,7 +31,7 @@ struct __attribute__((may_alias)) memfeed_hit_thread {
 };
 struct __attribute__((may_alias)) memfeed_hit_cache {
   size_t id;
-  const uintptr_t* tops[2][16]; /* of the cached and of the kept regions, by access */
+  const uintptr_t* shortcuts[2][16]; /* of the cached and of the kept regions, by access */
 };
 
 /* glibc has a little static thread-local space for libraries that come by dlopen; musl has none. */
@@ -54,13 +54,10 @@ MEMFEED_HIT_INLINE int memfeed_hit_is_quiet(const struct memfeed_hit_slot* slot)
   return (MEMFEED_HIT_LOAD(*slot->gate) & 0xff) == 8;
 }
 
-/* Walks a page map without its lock. An entry is null, a value, or a node's address plus one. */
-MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* top, uintptr_t address) {
-  uintptr_t entry = MEMFEED_HIT_LOAD(top[address >> 30 & 0x3ffff]);
-  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
-  entry = MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 24 & 63]);
-  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
-  entry = MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 18 & 63]);
+/* A shortcut stands for 256 KiB. It is null, a region, or the address plus one of a region for each
+ * 4 KiB. It may be out of date, or be meant for another address: the second look will tell. */
+MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintptr_t address) {
+  const uintptr_t entry = MEMFEED_HIT_LOAD(shortcuts[address >> 18 & 0x3ffff]);
   if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
   return MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 12 & 63]);
 }
@@ -89,11 +86,11 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_thread* thread,
                                         int kept, uintptr_t start, uintptr_t end, unsigned access,
                                         int fenced) {
   const struct memfeed_hit_cache* cache = (const struct memfeed_hit_cache*)handle;
-  const uintptr_t* top = MEMFEED_HIT_LOAD(cache->tops[kept][access]);
+  const uintptr_t* shortcuts = MEMFEED_HIT_LOAD(cache->shortcuts[kept][access]);
   const struct memfeed_hit_region* region;
   uint64_t* hits;
-  if (MEMFEED_HIT_RARELY(!top)) return 0;
-  region = (const struct memfeed_hit_region*)memfeed_hit_guess(top, start);
+  if (MEMFEED_HIT_RARELY(!shortcuts)) return 0;
+  region = (const struct memfeed_hit_region*)memfeed_hit_guess(shortcuts, start);
   if (MEMFEED_HIT_RARELY(!region)) return 0;
 
   __atomic_store_n(&slot->start, start, __ATOMIC_RELAXED);
@@ -107,7 +104,11 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_thread* thread,
     return 0;
   }
   hits = &thread->hits[cache->id];
+#ifdef __x86_64__
+  __asm__("inc{q} %0" : "+m"(*hits));
+#else
   __atomic_store_n(hits, __atomic_load_n(hits, __ATOMIC_RELAXED) + 1, __ATOMIC_RELAXED);
+#endif
   return 1;
 }
 

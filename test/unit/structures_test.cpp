@@ -1,6 +1,4 @@
 // The page map, the index and the filter, each against a plain model.
-#include <memfeed/hit.h>
-
 #include <memory>
 #include <random>
 #include <set>
@@ -53,8 +51,7 @@ TEST_CASE("the page map agrees with an array, across every level") {
     REQUIRE(map.first({edges[from], edges[to]}) == expected);
     REQUIRE(map.at(edges[from + 1] - 1) == model[from]);
     if (model[from] != nullptr)
-      REQUIRE(memfeed_hit_guess(reinterpret_cast<const Address*>(map.top()), edges[from]) ==
-              reinterpret_cast<Address>(model[from]));
+      REQUIRE(map.guess_in(map.guess_block(edges[from]), edges[from]) == model[from]);
   }
 }
 
