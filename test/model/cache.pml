@@ -5,9 +5,10 @@
 //   hooked_call                     Hook, in interpose/hook.cpp
 //   unhooked_call, reader           the kernel, and read_events in interpose/userfaultfd.cpp
 //   cover                           lib/coverage.cpp
-//   user, try_hit, empty_slot       cache/acquire.cpp
+//   try_hit, empty_slot             include/memfeed/hit.h
+//   user, acquire_locked            cache/acquire.cpp
 //   miss                            Registration, in cache/miss.cpp
-//   apply_events                    cache/events.cpp
+//   apply_events                    cache/events.cpp, and Ring::mark_applied
 //   retire, count_holds, settle     cache/lifetime.cpp
 //   reclaimer                       cache/reclaimer.cpp, and any other thread that evicts
 //
@@ -30,7 +31,7 @@ bool armed;
 mtype = { discard, may_unmap, ends, unwatched, unverified, verified, free, pending, cached, dead };
 mtype ring[2 * CHANGES + 1];
 byte head;
-bool reading;
+bool reading, applied = true;  // flags of the gate, which is one word with the head
 chan userfaultfd = [1] of { mtype };
 mtype filter = unwatched;
 byte filter_position;
@@ -45,12 +46,11 @@ typedef Region {
 };
 Region regions[REGIONS];
 byte indexed = NONE;
-byte position;
 bool locked;
 byte slot[USERS] = NONE, counted[USERS] = NONE;
 chan store_buffer[USERS] = [2] of { byte };
 
-inline publish(event) { atomic { ring[head] = event; head++ } }
+inline publish(event) { atomic { ring[head] = event; head++; applied = false } }
 
 inline publish_if_watched(event) {
   if
@@ -235,16 +235,16 @@ inline retire() {
 
 inline apply_events() {
   if
-  :: atomic { position != head -> next = head };
-#ifdef WITHOUT_POSITION_LAST
-    position = next;
+  :: atomic { !applied -> next = head };
+#ifdef WITHOUT_MARKING_LAST
+    applied = next == head;
 #endif
     retire();
     atomic {
 #ifndef WITHOUT_DOOMING
       for (i : 0 .. REGIONS - 1) { regions[i].doomed = regions[i].state == pending };
 #endif
-      position = next;
+      applied = next == head;
       next = 0;
       i = 0
     }
@@ -329,7 +329,7 @@ end:
   :: atomic { !locked -> assert(counted[me] == NONE) }
   :: atomic { owned -> acquiring++; oldest_allowed = known };
     if
-    :: !reading && position == head -> try_hit()
+    :: !reading && applied -> try_hit()
     :: else
     fi;
     if
@@ -363,7 +363,7 @@ active proctype reclaimer() {
   bool found_holds;
 end:
   do
-  :: atomic { position != head && !locked -> locked = true }; apply_events(); unlock()
+  :: atomic { !applied && !locked -> locked = true }; apply_events(); unlock()
 #if EVICTS
   :: atomic { indexed != NONE && !locked -> locked = true }; cool(); unlock()
   :: atomic { indexed != NONE && !locked -> locked = true }; retire(); unlock()

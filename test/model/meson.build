@@ -10,7 +10,7 @@ models = {
     'arguments': [files('cache.pml'), '-DUSERS=1', '-DCHANGES=2', '-DEVICTS=0', '-DBUFFERED=0'],
     'needs': [
       'first-publication', 'second-publication', 'second-filter-look', 'rearming', 'reading-flag',
-      'watching-first', 'dooming', 'position-last',
+      'watching-first', 'dooming', 'marking-last',
     ],
   },
   'change-and-eviction': {
