@@ -30,6 +30,7 @@ int is_fenced() { return static_cast<int>(process.ring.gate() & gate_fenced); }
 [[gnu::noinline]] void release_slowly(const Cache* cache, Slot* slot) {
   tell_thread_sanitizer();
   // An event from before the release may mean that the buffer was freed in flight.
+  await_reader();
   if (has_new_events() && is_own_domain()) {
     const Locked locked;
     apply_events();

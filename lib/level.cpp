@@ -53,16 +53,6 @@ void change_level() {
   process.ring.publish(anything_changed);
 }
 
-void await_reader() {
-  // Sequentially consistent, as is end_reading: it sees the waiter's bit, or we see the flag down.
-  const std::uint32_t round = process.reading_round.load() | 1;
-  while ((process.ring.gate() & gate_reading) != 0) {
-    // A later round is about events that came after this call began.
-    if ((process.reading_round.fetch_or(1) | 1) != round) return;
-    if ((process.ring.gate() & gate_reading) != 0) os::wait(process.reading_round, round);
-  }
-}
-
 int poll_for_unread_changes() {
   int answer = sources::ask_for_unread_change();
   for (int tries = 0; answer == -EAGAIN && tries < 1000; ++tries) {
@@ -128,6 +118,16 @@ memfeed_status status() {
   return because(MEMFEED_LEVEL_CHECKED, !has_sites             ? hooks.why_not
                                         : settings.strict != 0 ? "MEMFEED_STRICT is on"
                                                                : "an unmap bypassed every hook");
+}
+
+void await_reader() {
+  // Sequentially consistent, as is end_reading: it sees the waiter's bit, or we see the flag down.
+  const std::uint32_t round = process.reading_round.load() | 1;
+  while ((process.ring.gate() & gate_reading) != 0) {
+    // A later round is about events that came after this call began.
+    if ((process.reading_round.fetch_or(1) | 1) != round) return;
+    if ((process.ring.gate() & gate_reading) != 0) os::wait(process.reading_round, round);
+  }
 }
 
 bool await_unread_changes(bool always_ask) {

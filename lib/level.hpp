@@ -19,7 +19,10 @@ inline bool has_source(unsigned any_of) {
 // The symbols alone miss libc's own calls.
 inline bool sees_changes() { return has_source(MEMFEED_SOURCE_SITES | MEMFEED_SOURCE_USERFAULTFD); }
 
-// Waits until the ring has every change that has happened. False if changes kept on coming.
+// Waits until the ring has every change whose call has returned.
+void await_reader();
+
+// Waits until it has every change that has happened. False if changes kept on coming.
 // Below level checked it does not ask the kernel, unless told to.
 bool await_unread_changes(bool always_ask = false);
 inline bool await_events() {
