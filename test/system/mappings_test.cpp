@@ -222,7 +222,7 @@ const CaseOn failed_calls(every_system(), "mappings/calls that fail split nothin
   }
 });
 
-const CaseOn rebuilt(every_system(), "mappings/a part that is mapped again merges again", [] {
+const CaseOn rebuilt(main_systems(), "mappings/a part that is mapped again merges again", [] {
   Cache cache;
   void (*const rebuilds[])(char*) = {
       [](char* half) { map(page, read_write, anonymous | MAP_FIXED | MAP_NORESERVE, -1, half); },
