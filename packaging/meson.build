@@ -16,7 +16,7 @@ core_objects = [
 ]
 
 if 'static' in library_kinds
-  memfeed_lib = static_library(
+  memfeed_archive = static_library(
     'memfeed', archive_sources, site_sources['static'],
     objects: core_objects,
     dependencies: core_deps + [site_deps['static']],
@@ -24,6 +24,7 @@ if 'static' in library_kinds
     pic: true,
     install: true,
   )
+  memfeed_lib = memfeed_archive
 endif
 if 'shared' in library_kinds
   memfeed_lib = shared_library(
