@@ -15,7 +15,8 @@ foreach kind : library_kinds
   if sites_option.disabled()
     sources = ['sites_none.cpp']
   elif architecture == 'x86_64'
-    decoder = cpp.find_library('Zydis', static: kind == 'static', required: false)
+    decoder = cpp.find_library(
+      'Zydis', required: false, kwargs: kind == 'static' ? {'static': true} : {})
     if decoder.found() and cpp.has_header_symbol('Zydis/Zydis.h', 'ZydisDecoderDecodeInstruction')
       sources += 'decoder_zydis.cpp'
     else

@@ -48,6 +48,16 @@ memfeed_stub_template:
   \op x18, x16, [sp, 160]
 .endm
 
+// Even with general registers only, compilers here call memset, so these are always saved. A syscall
+// keeps 128 bits of each, with or without SVE.
+.macro vector_registers op
+  add x9, sp, 176
+  .irp four, "v0.2d-v3.2d", "v4.2d-v7.2d", "v8.2d-v11.2d", "v12.2d-v15.2d", \
+             "v16.2d-v19.2d", "v20.2d-v23.2d", "v24.2d-v27.2d", "v28.2d-v31.2d"
+  \op {\four}, [x9], 64
+  .endr
+.endm
+
   .text
 // x8 and x0-x5 hold the syscall, and x17 points to the stub's `resume`, which `root` follows.
   .balign 4
@@ -64,24 +74,28 @@ memfeed_site_entry:
   .cfi_escape 0x10, 17, 2, 0x70 + 17, 0   // column 17 is saved where x17 points
   BTI_C
   ldr x16, [x17]
-  stp x29, x16, [sp, -176]!     // a frame record, for those who follow x29
-  .cfi_def_cfa_offset 208
-  .cfi_offset x29, -208
-  .cfi_offset x17, -200
+  sub sp, sp, 688
+  .cfi_def_cfa_offset 720
+  stp x29, x16, [sp]            // a frame record, for those who follow x29
+  .cfi_offset x29, -720
+  .cfi_offset x17, -712
   mov x29, sp
   stp x30, x8, [sp, 16]
   mrs x16, nzcv
   sxtw x8, w8
   general_registers stp
+  vector_registers st1
   ldr x16, [x17, 8]
   ldar x16, [x16]               // pairs with a later copy's join
   add x0, sp, 32
   blr x16
   str x0, [sp, 40]
+  vector_registers ld1
   general_registers ldp
   msr nzcv, x16
   ldp x30, x8, [sp, 16]
-  ldp x29, x17, [sp], 176
+  ldp x29, x17, [sp]
+  add sp, sp, 688
   .cfi_def_cfa_offset 32
   .cfi_restore x29
   .cfi_same_value x17
@@ -89,43 +103,16 @@ memfeed_site_entry:
   .cfi_endproc
   .size memfeed_site_entry, . - memfeed_site_entry
 
-// A syscall keeps 128 bits of each vector register, with or without SVE.
-.macro vector_registers op
-  add x9, sp, 32
-  .irp four, "v0.2d-v3.2d", "v4.2d-v7.2d", "v8.2d-v11.2d", "v12.2d-v15.2d", \
-             "v16.2d-v19.2d", "v20.2d-v23.2d", "v24.2d-v27.2d", "v28.2d-v31.2d"
-  \op {\four}, [x9], 64
-  .endr
-.endm
-
-// memfeed_call_preserving(function, argument)
+// memfeed_call_preserving(function, argument) has nothing left to save.
   .globl memfeed_call_preserving
   .hidden memfeed_call_preserving
   .type memfeed_call_preserving, %function
 memfeed_call_preserving:
   .cfi_startproc
   BTI_C
-  sub sp, sp, 544
-  .cfi_def_cfa_offset 544
-  stp x29, x30, [sp]
-  .cfi_offset x29, -544
-  .cfi_offset x30, -536
-  mov x29, sp
-  mrs x9, fpsr
-  str x9, [sp, 16]
-  vector_registers st1
   mov x16, x0
   mov x0, x1
-  blr x16
-  vector_registers ld1
-  ldr x9, [sp, 16]
-  msr fpsr, x9
-  ldp x29, x30, [sp]
-  add sp, sp, 544
-  .cfi_def_cfa_offset 0
-  .cfi_restore x29
-  .cfi_restore x30
-  ret
+  br x16
   .cfi_endproc
   .size memfeed_call_preserving, . - memfeed_call_preserving
 

@@ -10,6 +10,7 @@
   .text
 #if defined(__x86_64__)
 #define SITE_STRIDE 65
+#define PADDING 0x90
 #define FIRST_OFFSET 4096 - 10
 #define LANDING_PAD
 // Each keeps two registers in its red zone.
@@ -52,6 +53,7 @@ function call_with_registers
 
 #elif defined(__aarch64__)
 #define SITE_STRIDE 68
+#define PADDING 0
 #define FIRST_OFFSET 8
 #define LANDING_PAD hint 34
 .macro site
@@ -75,9 +77,9 @@ function call_with_registers
 
 function call_with_registers
   LANDING_PAD
-  sub sp, sp, 784
-  stp x0, x2, [sp, 752]
-  stp x1, x30, [sp, 768]
+  stp x1, x30, [sp, -16]!
+  stp x0, x2, [sp, -16]!
+  sub sp, sp, 752
   mov x30, sp
   transfer str
   ldr x30, [sp, 768]
@@ -110,13 +112,13 @@ function site_at
   ret
 
   .balign 4096
-  .nops FIRST_OFFSET
+  .skip FIRST_OFFSET, PADDING
 .Lsites:
   .cfi_startproc
   .rept 64
 0:
   site
-  .nops SITE_STRIDE - (. - 0b)
+  .skip SITE_STRIDE - (. - 0b), PADDING
   .endr
   .cfi_endproc
 

@@ -76,7 +76,10 @@ static void keep_registers(void) {
   memcpy(after, before, sizeof after);
   call_with_registers(site_at(0), before, after);
   REQUIRE(observed == 1);
-  REQUIRE(memcmp(before + 1, after + 1, sizeof before - sizeof *before) == 0);
+  int changed = 0;
+  for (int index = 1; index < word_count; ++index)
+    if (after[index] != before[index]) changed += fprintf(stderr, "word %d changed\n", index);
+  REQUIRE(changed == 0);
 }
 
 static void* frames[32];
