@@ -11,6 +11,8 @@ if get_option('tests')
   subdir('examples')
   subdir('adapters')
   subdir('mpi')
+  subdir('platforms')
+  subdir('install')
 endif
 if get_option('benchmarks')
   subdir('bench')

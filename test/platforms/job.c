@@ -13,7 +13,7 @@
 #include <malloc.h>
 #include <memfeed/cache.h>
 #include <pthread.h>
-#include <semaphore.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -130,28 +130,32 @@ static void free_and_allocate(const char* name, size_t size) {
   }
 }
 
-static sem_t finished;
-
-static void* discard_often(void* buffer) {
+static void* discard_often(void* id) {
   doing = "threads";
+  char* buffer = map(NULL, 0);
   for (int round = 0; round < 100; ++round) {
-    transfer((char*)buffer);
-    (round % 2 != 0 ? discard : map_over)((char*)buffer);
+    transfer(buffer);
+    (round % 2 != 0 ? discard : map_over)(buffer);
   }
-  sem_post(&finished);
+  /* Release: the main thread goes on to destroy the cache. */
+  __atomic_store_n((long*)id, syscall(SYS_gettid), __ATOMIC_RELEASE);
   return NULL;
 }
 
-/* musl's detached threads unmap their own stacks. */
+/* They are detached, since musl's then unmap their own stacks. */
 static void run_threads(void) {
   enum { count = 3 };
-  sem_init(&finished, 0, 0);
+  long ids[count] = {0};
   for (int index = 0; index < count; ++index) {
     pthread_t thread;
-    REQUIRE(pthread_create(&thread, NULL, discard_often, map(NULL, 0)) == 0);
+    REQUIRE(pthread_create(&thread, NULL, discard_often, &ids[index]) == 0);
     REQUIRE(pthread_detach(thread) == 0);
   }
-  for (int index = 0; index < count; ++index) REQUIRE(sem_wait(&finished) == 0);
+  for (int index = 0; index < count; ++index) {
+    while (__atomic_load_n(&ids[index], __ATOMIC_ACQUIRE) == 0 ||
+           syscall(SYS_tgkill, getpid(), ids[index], 0) == 0)
+      sched_yield();
+  }
 }
 
 static void run_child(void) {

@@ -1,0 +1,3 @@
+repo:
+  namespace: memfeed
+  api: v2.0

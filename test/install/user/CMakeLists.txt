@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.16)
+project(user C)
+find_package(memfeed 0.1 REQUIRED COMPONENTS static OPTIONAL_COMPONENTS uring)
+find_package(Threads REQUIRED)
+
+add_executable(job job.c)
+target_link_libraries(job memfeed::memfeed Threads::Threads)
+add_executable(job-static job.c)
+target_link_libraries(job-static memfeed::static)
+if(memfeed_uring_FOUND)
+  add_executable(uring-copy uring_copy.c)
+  target_link_libraries(uring-copy memfeed::uring)
+endif()

@@ -1,0 +1,2 @@
+project('user', 'c')
+executable('job', 'job.c', dependencies: [dependency('memfeed'), dependency('threads')])
