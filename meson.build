@@ -9,6 +9,9 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
+if host_machine.system() != 'linux' or cpp.sizeof('void*') != 8
+  error('memfeed needs 64-bit Linux')
+endif
 pkgconfig = import('pkgconfig')
 public_includes = include_directories('include')
 # Private headers are included by their path from the root, which shows their layer.

@@ -1,8 +1,6 @@
 // Gives each site of a segment a stub, and redirects it there.
 #include "interpose/patch.hpp"
 
-#include <csignal>
-
 extern "C" {
 extern const unsigned char memfeed_stub_template[];
 void memfeed_site_entry();
@@ -75,15 +73,12 @@ const char* patch(Range code, const dl_phdr_info& object) {
   }
 
   // A handler must not find its own thread's site half written.
-  const std::uint64_t all_signals = ~std::uint64_t{0};
-  std::uint64_t blocked_before = 0;
-  os::call(SYS_rt_sigprocmask, SIG_SETMASK, &all_signals, &blocked_before, sizeof all_signals);
+  const os::SignalsBlocked blocked;
   const char* why_not = nullptr;
   for (std::size_t index = 0; index < sites.count; ++index) {
     const auto stub = reinterpret_cast<Address>(&stubs[index]);
     if (const char* failure = redirect(sites.addresses[index], stub, object)) why_not = failure;
   }
-  os::call(SYS_rt_sigprocmask, SIG_SETMASK, &blocked_before, nullptr, sizeof all_signals);
   return why_not;
 }
 

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
+#include <csignal>
 #include <string_view>
 
 #include "lib/range.hpp"
@@ -33,6 +34,10 @@ inline long call_kernel(long number, long a, long b, long c, long d, long e, lon
                : "memory");
   return x0;
 #else
+#ifdef __s390x__
+  const long in_memory[] = {a, b, c, d, e, f};
+  if (number == SYS_mmap) a = reinterpret_cast<long>(in_memory);
+#endif
   const int saved = errno;
   const long result = ::syscall(number, a, b, c, d, e, f);
   const int error = errno;
@@ -94,6 +99,19 @@ class Descriptor {
  private:
   std::atomic<int> number_plus_one_{0};
   std::uint64_t device_ = 0, inode_ = 0;
+};
+
+// Blocks all of this thread's signals while it lives.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() { call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before_, sizeof all); }
+  ~SignalsBlocked() { call(SYS_rt_sigprocmask, SIG_SETMASK, &before_, nullptr, sizeof all); }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+
+ private:
+  static constexpr std::uint64_t all = ~std::uint64_t{0};
+  std::uint64_t before_ = 0;
 };
 
 // Runs with every signal blocked, so that the application's handlers never land on it.

@@ -53,7 +53,8 @@ class Ring {
       if (head() != at) continue;  // `old` may be from a later lap
       if (old >> lap_shift != lap_of(at)) {
         // A full barrier. It fails if `old` was torn or has been replaced.
-        mine = __sync_bool_compare_and_swap(&slot.whole, old, pack(event, at));
+        auto* whole = static_cast<Packed*>(__builtin_assume_aligned(&slot.whole, 16));  // for s390x
+        mine = __sync_bool_compare_and_swap(whole, old, pack(event, at));
         if (!mine) continue;
       }
       advance(at);

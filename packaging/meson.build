@@ -3,7 +3,15 @@ core_settings = {
   'cpp_args': core_args,
   'include_directories': [public_includes, private_includes],
   'gnu_symbol_visibility': 'inlineshidden',
+  # Unoptimised, string_view calls into the C++ runtime.
+  'override_options': get_option('optimization') == '3' ? [] : ['optimization=2'],
 }
+if not cpp.links(
+  'alignas(16) __uint128_t word; int main() { return __sync_bool_compare_and_swap(&word, 0, 1); }',
+  args: core_args, name: '16-byte compare-and-swap',
+)
+  lib_sources += files('../lib/wide_swap.cpp')
+endif
 core_objects = [
   hook_objects['site_handler'],
   static_library(
