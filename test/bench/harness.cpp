@@ -208,6 +208,7 @@ double Timer::less(const Batch& baseline) {
     operations_ += count_;
     if (time < least_) {
       count_ *= 2;
+      require(count_ != 0, "the compiler has removed the work");
       continue;
     }
     times.push_back(time.count() / static_cast<double>(count_));

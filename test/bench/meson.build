@@ -33,6 +33,9 @@ foreach peer, libraries : bench_peers
                                dependencies: [bench_harness_dep, libraries])
 endforeach
 
+bench_programs += executable('bench-memfeed-calls', 'peers/memfeed_calls.cpp',
+                             dependencies: [bench_harness_dep, memfeed_dep])
+
 foreach name, libraries : {'feed': [], 'front_ends': [memfeed_uring_dep, memfeed_verbs_dep]}
   program = executable('bench-' + name.replace('_', '-'), name + '.cpp',
                        dependencies: [bench_harness_dep, memfeed_dep, libraries])

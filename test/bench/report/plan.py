@@ -10,6 +10,7 @@ from .worker import ALLOCATORS
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SIZES = {"4k": 4 * KIB, "1m": MIB, "256m": 256 * MIB, "16g": 16 * GIB}
+CALLS = "memfeed-calls"
 KERNELS = [("", "", ""), ("-old", ", no `PROCMAP_QUERY`", " procmap_query=0")]
 MESSAGES = [4 * KIB * 4**step for step in range(8)]
 
@@ -95,7 +96,8 @@ THREADS = [
 
 TABLES: list[Table] = [
     Peers("peers", MAIN),
-    Alone("floor", [Row("empty-calls", "two calls that return at once", "empty-calls")]),
+    Peers("calls", [replace(r, name=f"calls-{r.name}", aim=None) for r in MAIN[:3]], CALLS),
+    Alone("floor", [Row("empty-calls", "two calls that return at once", "empty-calls")], CALLS),
     Overhead(
         "programs",
         [Row(f"churn-{a.lower()}", a, "churn", allocator=a, launches=15) for a in ALLOCATORS],

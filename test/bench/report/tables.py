@@ -46,18 +46,21 @@ def sample(context: Context, row: Row, commands: Mapping[str, Command]) -> dict[
     return alternate(context, running, launches, row.rounds)
 
 
+@dataclass(frozen=True)
 class Peers(Table):
     """memfeed beside the peers that are built, with their time over memfeed's."""
+
+    subject: str = "memfeed"
 
     def columns(self) -> list[str]:
         aims = ["aim"] if any(row.aim for row in self.rows) else []
         return ["memfeed", "UCX", "libfabric", "UCX / memfeed", "libfabric / memfeed", *aims]
 
     def cells(self, context: Context, row: Row) -> list[str]:
-        peers = ["memfeed", "ucx", "libfabric"]
-        built = [peer for peer in peers if peer == "memfeed" or context.has(peer)]
+        peers = [self.subject, "ucx", "libfabric"]
+        built = [peer for peer in peers if peer == self.subject or context.has(peer)]
         found = sample(context, row, {peer: Command(peer) for peer in built})
-        ratios = {peer: figures.ratios(found[peer], found["memfeed"]) for peer in built}
+        ratios = {peer: figures.ratios(found[peer], found[self.subject]) for peer in built}
         cells = [row.unit(median(found[peer])) if peer in built else "not built" for peer in peers]
         cells += [figures.times(ratios[peer]) if peer in built else "" for peer in peers[1:]]
         if row.aim:
