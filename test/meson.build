@@ -1,6 +1,7 @@
 if get_option('tests')
   subdir('support')
   subdir('unit')
+  subdir('sites')
   subdir('docs')
   subdir('model')
   subdir('system')
