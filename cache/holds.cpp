@@ -130,10 +130,9 @@ void barrier_on_all_threads() {
   // It has been denied since the start. A hit that passed the gate before the flag rose has no
   // fence, but its store does not stay in the core's buffer for milliseconds.
   process.ring.raise(gate_fenced);
-  os::Futex never_woken{0};
   constexpr long pause = 5'000'000;
   for (const std::uint64_t end = os::now_in_nanoseconds() + pause; os::now_in_nanoseconds() < end;)
-    os::wait(never_woken, 0, pause);
+    os::nap(pause);
 }
 
 }  // namespace memfeed

@@ -40,7 +40,10 @@ endforeach
 # calls, and the shim's syscall() must leave by a tail call.
 hook_objects = {}
 foreach name, arguments : {
-  'site_handler': cpp.get_supported_arguments('-mgeneral-regs-only'),
+  'site_handler': cpp.get_supported_arguments(
+    # clang cannot read the standard headers without the x87.
+    architecture == 'x86_64' ? ['-mno-sse', '-mno-mmx'] : ['-mgeneral-regs-only'],
+  ),
   'symbols': [],
 }
   hook_objects += {

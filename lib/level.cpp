@@ -53,10 +53,17 @@ void change_level() {
   process.ring.publish(anything_changed);
 }
 
+// The thread behind a change may be waiting for a core, so yielding is not enough. It gives up
+// after a tenth of a second, since changes may overlap for ever.
 int poll_for_unread_changes() {
+  constexpr int yields = 50, naps = 1000;
   int answer = sources::ask_for_unread_change();
-  for (int tries = 0; answer == -EAGAIN && tries < 1000; ++tries) {
-    sched_yield();
+  for (int tries = 0; answer == -EAGAIN && tries < yields + naps; ++tries) {
+    if (tries < yields) {
+      sched_yield();
+    } else {
+      os::nap(50'000);
+    }
     answer = sources::ask_for_unread_change();
   }
   return answer;

@@ -5,7 +5,7 @@ lib_sources = files(
 
 # The core lives in other people's processes, so it does without the C++ runtime.
 core_args = [
-  '-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS',
+  '-fno-exceptions', '-fno-rtti', '-U_GLIBCXX_ASSERTIONS',
   '-DMEMFEED_NO_INLINE',
   '-DMEMFEED_VERSION="@0@"'.format(meson.project_version()),
 ] + cpp.get_supported_arguments('-mcx16', '-fno-plt', '-fno-semantic-interposition')

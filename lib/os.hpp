@@ -78,6 +78,12 @@ using Futex = std::atomic<std::uint32_t>;
 void wait(Futex& word, std::uint32_t expected, long nanoseconds = 0);
 void wake(Futex& word, int threads = INT_MAX);
 
+// May end early.
+inline void nap(long nanoseconds) {
+  Futex never_woken{0};
+  wait(never_woken, 0, nanoseconds);
+}
+
 std::uint64_t now_in_nanoseconds();
 bool kernel_is_at_least(unsigned major, unsigned minor);
 
