@@ -42,6 +42,8 @@ template <Peer P>
 void churn() {
   constexpr std::size_t threads = 2;
   constexpr std::size_t steps = 5000;
+  // A round is fixed work, so that every peer makes the very same calls in it.
+  const std::size_t heaps = parameter("heaps", 5);
   Registrar registrar;
   P peer(registrar, unlimited);
   std::array<std::array<Block, 4>, threads> messages;
@@ -51,10 +53,9 @@ void churn() {
   std::size_t round = 0;
   serve([&] {
     const std::size_t before = registrar.pins();
-    std::atomic<std::size_t> mallocs = 0;
     const Nanoseconds time = run_team(threads, [&](std::size_t thread) {
       std::minstd_rand random(1 + round * threads + thread);
-      for (const auto end = Clock::now() + 20ms; Clock::now() < end; mallocs += steps) {
+      for (std::size_t heap = 0; heap < heaps; ++heap) {
         std::vector<Block> live(2048);
         for (std::size_t step = 0; step < steps; ++step) {
           const std::size_t scale = std::size_t{16} << random() % (step % 64 == 0 ? 17 : 8);
@@ -65,7 +66,7 @@ void churn() {
     });
     ++round;
     require(!peer.caches() || registrar.pins() == before, "the buffers did not stay cached");
-    return time.count() * threads / static_cast<double>(mallocs);
+    return time.count() / static_cast<double>(heaps * steps);
   });
 }
 

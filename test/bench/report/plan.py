@@ -6,10 +6,11 @@ from .figures import size
 from .front_ends import LINKS, FrontEnds, PingPong
 from .solver import Solver
 from .tables import Alone, Levels, Overhead, Peers, Row, Table
-from .worker import ALLOCATORS
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SIZES = {"4k": 4 * KIB, "1m": MIB, "256m": 256 * MIB, "16g": 16 * GIB}
+# About 25 ms of work for each allocator.
+HEAPS = {"glibc": 5, "jemalloc": 5, "tcmalloc": 60, "mimalloc": 60, "TBB": 5}
 CALLS = "memfeed-calls"
 KERNELS = [("", "", ""), ("-old", ", no `PROCMAP_QUERY`", " procmap_query=0")]
 MESSAGES = [4 * KIB * 4**step for step in range(8)]
@@ -100,7 +101,10 @@ TABLES: list[Table] = [
     Alone("floor", [Row("empty-calls", "two calls that return at once", "empty-calls")], CALLS),
     Overhead(
         "programs",
-        [Row(f"churn-{a.lower()}", a, "churn", allocator=a, launches=15) for a in ALLOCATORS],
+        [
+            Row(f"churn-{a.lower()}", a, f"churn heaps={heaps}", allocator=a, launches=15)
+            for a, heaps in HEAPS.items()
+        ],
     ),
     Peers("scale", SCALE),
     Peers("threads", THREADS),
