@@ -10,7 +10,6 @@ namespace {
 // Sequentially consistent, as it is paired with Process::hooks_need_trial.
 constinit std::atomic<bool> sites_are_current{false};
 const char* why_not_installed = nullptr;
-constinit std::atomic<bool> is_installing{false};
 
 // The layers that saw every call. brk is left out: it cannot be called behind malloc's back.
 unsigned try_calls(const symbols::Functions& calls) {
@@ -37,12 +36,10 @@ unsigned try_calls(const symbols::Functions& calls) {
 
 sources::Trial sources::start_hooks(unsigned wanted) {
   const bool wants_sites = (wanted & MEMFEED_SOURCE_SITES) != 0;
-  // A fork may have come in the middle of its parent's install.
-  if (wants_sites && (!sites_are_current.exchange(true) || is_installing)) {
-    is_installing = true;
-    why_not_installed = sites::install();
+  if (wants_sites) {
+    const Lock lock(process.patching);
+    if (!sites_are_current.exchange(true)) why_not_installed = sites::install();
   }
-  is_installing = false;
 
   symbols::set_publishing(true);
   const unsigned as_bound = try_calls({::mmap, ::munmap, ::mremap, ::madvise, ::syscall});

@@ -1,5 +1,5 @@
-// Lock order: Process::lifecycle, then a feed's lock, then Process::coverage. The caches' lock
-// comes after lifecycle, and nothing is taken under it. Hooks and hits take none.
+// Lock order: Process::lifecycle, then a feed's lock, then Process::coverage and patching. The
+// caches' lock comes after lifecycle, and nothing is taken under it. Hooks and hits take none.
 #pragma once
 
 #include "lib/checkers.hpp"

@@ -24,12 +24,23 @@ bool fork_leaves_pins_behind = false;
 
 // Before Linux 5.12 a fork shares pinned pages with the child, and the parent's next write then
 // moves the parent off them.
-void around_fork_in_parent() {
+void publish_if_pins_move() {
   if (fork_leaves_pins_behind && generation() != 0)
     process.ring.publish({all_memory, MEMFEED_CAUSE_DISCARD, Event::vague});
 }
 
+void before_fork() {
+  publish_if_pins_move();
+  process.patching.lock();
+}
+
+void after_fork_in_parent() {
+  process.patching.unlock();
+  publish_if_pins_move();
+}
+
 void after_fork_in_child() {
+  process.patching.unlock();
   // Emulators, and kernels before 4.14, do not wipe.
   if (generation() != 0) std::memset(static_cast<void*>(&process), 0, sizeof process);
   sources::forget_parent();
@@ -49,7 +60,7 @@ void prepare_process() {
   if (generations++ == 0) {
     os::call(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
     fork_leaves_pins_behind = !os::kernel_is_at_least(5, 12);
-    pthread_atfork(around_fork_in_parent, around_fork_in_parent, after_fork_in_child);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   } else {
     // A raw clone runs no fork handler.
     sources::forget_parent();

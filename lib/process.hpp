@@ -23,6 +23,7 @@ struct alignas(65536) Process {
   os::Descriptor userfaultfd;
 
   alignas(64) Mutex lifecycle;  // guards the making and ending of feeds and caches
+  Mutex patching;               // keeps a fork from inheriting half a site, or the loader's lock
   Mutex coverage;               // guards the filter's writer, and the fields below it
   unsigned subscribers = 0;
   Position history_start = 0;
