@@ -20,6 +20,7 @@ constexpr unsigned being_prepared = ~0U;
 
 // These are inherited.
 unsigned generations = 0;
+bool has_fork_handlers = false;
 bool fork_leaves_pins_behind = false;
 
 // Before Linux 5.12 a fork shares pinned pages with the child, and the parent's next write then
@@ -40,6 +41,7 @@ void after_fork_in_parent() {
 }
 
 void after_fork_in_child() {
+  has_fork_handlers = true;  // the parent may not have got to say so
   process.patching.unlock();
   // Emulators, and kernels before 4.14, do not wipe.
   if (generation() != 0) std::memset(static_cast<void*>(&process), 0, sizeof process);
@@ -50,6 +52,8 @@ void after_fork_in_child() {
 }  // namespace
 
 void prepare_process() {
+  // First of all, or a fork could leave its child waiting for a thread that it does not have.
+  if (generation() == 0) os::call(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
   // Acquire and release order the preparation before any other thread's use.
   unsigned seen = 0;
   if (!process.generation.compare_exchange_strong(seen, being_prepared,
@@ -57,18 +61,16 @@ void prepare_process() {
     while (process.generation.load(std::memory_order_acquire) == being_prepared) sched_yield();
     return;
   }
-  if (generations++ == 0) {
-    os::call(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
+  if (!has_fork_handlers) {
     fork_leaves_pins_behind = !os::kernel_is_at_least(5, 12);
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-  } else {
-    // A raw clone runs no fork handler.
-    sources::forget_parent();
-    close_mappings();
+    has_fork_handlers = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
   }
+  // A raw clone runs no fork handler.
+  sources::forget_parent();
+  close_mappings();
   // Before Linux 5.19 a write to a pinned page whose rights have been changed may copy the page.
   process.mprotect_moves_pins = !os::kernel_is_at_least(5, 19);
-  process.generation.store(generations, std::memory_order_release);
+  process.generation.store(++generations, std::memory_order_release);
 }
 
 void tell_observer(unsigned kind, Range range, memfeed_record details) {
