@@ -31,6 +31,18 @@ class Hook {
       memfeed_call_preserving([](void* hook) { static_cast<Hook*>(hook)->announce(); }, this);
   }
 
+  // Most calls are these two, far from anything watched. Such a call needs no hook at all, unless
+  // the filter changes while it runs; then it needs a late one.
+  static bool is_unrelated(const Call& call, std::uint64_t version) {
+    return (call.number == SYS_munmap || call.number == SYS_madvise) &&
+           call.arguments[0] != trial_address.load(std::memory_order_relaxed) &&
+           !process.records_mappings.load(std::memory_order_relaxed) &&
+           !is_wanted(syscalls::span(0, call.arguments[0], call.arguments[1]).range, version);
+  }
+  struct Late {};
+  Hook(const Call& call, Late /*late*/)
+      : call_(call), threats_(threats_of(call)), version_(0), interesting_(true) {}
+
   // `result` is as the kernel gives it.
   void finish(long result) {
     // Pairs with the fence of whoever watches: they see this call's effect, or we see their entry.

@@ -29,9 +29,20 @@ constinit bool root_is_settled = false;
 struct Frame {
   Call call;
   long result;
+  std::uint64_t version;  // of the filter, before the call
+  bool has_hook;
   Hook hook;
 };
 static_assert(sizeof(Call) == 56 && sizeof(Frame) <= 256);
+
+[[gnu::noinline, gnu::flatten]] static void begin_hook(Frame& frame) {
+  new (&frame.hook) Hook(frame.call, MEMFEED_SOURCE_SITES);
+}
+
+[[gnu::noinline, gnu::flatten]] static void finish_hook(Frame& frame) {
+  if (!frame.has_hook) new (&frame.hook) Hook(frame.call, Hook::Late{});
+  frame.hook.finish(frame.result);
+}
 
 // Returns false if it has seen to the whole call, as it must when there are other copies.
 extern "C" [[gnu::flatten]] bool memfeed_site_before(Frame* frame, const Root* root) {
@@ -41,12 +52,15 @@ extern "C" [[gnu::flatten]] bool memfeed_site_before(Frame* frame, const Root* r
     frame->result = first(&frame->call);
     return false;
   }
-  new (&frame->hook) Hook(frame->call, MEMFEED_SOURCE_SITES);
+  frame->version = process.filter.version();
+  frame->has_hook = !Hook::is_unrelated(frame->call, frame->version);
+  if (frame->has_hook) begin_hook(*frame);
   return true;
 }
 
 extern "C" [[gnu::flatten]] void memfeed_site_after(Frame* frame) {
-  frame->hook.finish(frame->result);
+  // On x86-64, whose entry alone comes here, the syscall was the fence that Hook::finish speaks of.
+  if (frame->has_hook || process.filter.version() != frame->version) finish_hook(*frame);
 }
 
 Root& root() {
