@@ -1,5 +1,5 @@
-// What every hook does around its call. It runs inside malloc and in signal handlers, so it takes
-// no lock and allocates nothing. While a call is of no interest it only reads.
+// What every hook does around its call. It runs inside malloc and in signal handlers, so a memory
+// call takes no lock and allocates nothing. While a call is of no interest it only reads.
 #pragma once
 
 #include "interpose/syscalls.hpp"

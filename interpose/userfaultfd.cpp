@@ -12,7 +12,7 @@
 namespace memfeed::sources {
 namespace {
 
-// From Linux 5.7 to 5.11; the clusters' headers are older.
+// From Linux 5.7 to 5.13; the clusters' headers are older.
 constexpr long close_range_number = 436;
 constexpr unsigned close_range_unshare = 2, user_mode_only = 1, write_protect_mode = 2;
 struct WriteProtect {
@@ -173,7 +173,8 @@ bool is_one_anonymous_mapping(Range pages) {
 }
 
 int ask_for_unread_change() {
-  // The kernel looks for changes in progress before it finds the range empty.
+  // The kernel looks for changes in progress before it finds the range empty. Before Linux 5.15
+  // it has a flag for them, not a count, and the first to end lowers it.
   const WriteProtect nothing{};
   const int result = control(write_protect_request, &nothing);
   return result == -EINVAL ? 0 : result;

@@ -1,5 +1,6 @@
 // Lock order: Process::lifecycle, then a feed's lock, then Process::coverage and patching. The
-// caches' lock comes after lifecycle, and nothing is taken under it. Hooks and hits take none.
+// caches' lock comes after lifecycle, and nothing is taken under it. Hits take none, nor do
+// hooks, but for the program's own calls to userfaultfd.
 #pragma once
 
 #include "lib/checkers.hpp"

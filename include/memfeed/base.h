@@ -29,7 +29,7 @@ MEMFEED_API const char* memfeed_last_error(void);
 /* For registrars and front ends: sets this thread's message and returns `error`. */
 MEMFEED_API int memfeed_set_error(int error, const char* message);
 
-/* Which changes of pages are seen. */
+/* Which changes of pages are seen. The manual's guarantees list the gaps of each level. */
 enum {
   MEMFEED_LEVEL_OFF = 0,     /* none: nothing is cached or watched */
   MEMFEED_LEVEL_HOOKS = 1,   /* calls through libc, ld.so or the allocator */

@@ -24,8 +24,8 @@ enum {
 };
 
 /* Callers zero it, then set fields by name. The functions run concurrently, on any thread, with no
- * lock of the library's held. Of calls on their own cache, only a flush from
- * register_range is allowed. */
+ * lock of the library's held. Of calls on their own cache, only a flush from register_range is
+ * allowed. */
 typedef struct memfeed_registrar {
   void* context;
   /* Pins whole pages; returns 0 or a negative errno. On -ENOMEM, -ENOSPC or -EAGAIN the cache

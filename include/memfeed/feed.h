@@ -1,6 +1,7 @@
 /* The feed: tells a process when the pages behind an address have changed.
  *
- * A feed may report a change twice or too widely. It never omits one. */
+ * A feed may report a change twice or too widely. It never omits one that the process's level
+ * covers. */
 #ifndef MEMFEED_FEED_H
 #define MEMFEED_FEED_H
 

@@ -1,5 +1,5 @@
 /* memfeed as the memory monitor of libfabric's own registration cache (libfabric 1.17 and later).
- */
+ * pkg-config: memfeed-libfabric. */
 #ifndef MEMFEED_LIBFABRIC_H
 #define MEMFEED_LIBFABRIC_H
 
