@@ -1,7 +1,6 @@
 if get_option('tests')
   subdir('support')
   subdir('unit')
-  subdir('sites')
   subdir('docs')
   subdir('model')
   subdir('system')
