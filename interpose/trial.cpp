@@ -9,6 +9,7 @@ namespace {
 
 // Sequentially consistent, as it is paired with Process::hooks_need_trial.
 constinit std::atomic<bool> sites_are_current{false};
+constinit std::atomic<bool> is_installing{false};  // found up by a child that a raw clone made then
 const char* why_not_installed = nullptr;
 
 // The layers that saw every call. brk is left out: it cannot be called behind malloc's back.
@@ -38,7 +39,11 @@ sources::Trial sources::start_hooks(unsigned wanted) {
   const bool wants_sites = (wanted & MEMFEED_SOURCE_SITES) != 0;
   if (wants_sites) {
     const Lock lock(process.patching);
-    if (!sites_are_current.exchange(true)) why_not_installed = sites::install();
+    if (!sites_are_current.exchange(true) || is_installing.load()) {
+      is_installing.store(true);
+      why_not_installed = sites::install();
+      is_installing.store(false);
+    }
   }
 
   symbols::set_publishing(true);
