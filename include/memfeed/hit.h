@@ -40,6 +40,7 @@ struct __attribute__((may_alias)) memfeed_hit_cache {
 #else
 #define MEMFEED_HIT_TLS
 #endif
+/* NOLINTNEXTLINE(bugprone-dynamic-static-initializers): __thread allows none */
 MEMFEED_API extern __thread struct memfeed_hit_thread* memfeed_hit_thread_1 MEMFEED_HIT_TLS;
 MEMFEED_HOT_API void memfeed_hit_finish_release_1(const memfeed_cache* cache,
                                                   struct memfeed_hit_slot* slot);
