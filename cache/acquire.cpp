@@ -113,6 +113,8 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
   }
   if (is_hit || (region->state == Region::State::cold && was_evicted_lately(*region))) {
     warm(*region);
+    (void)(region->kept ? rights.kept : rights.cached)
+        .find_shortcut(request.bytes);  // for next time
   } else {
     file(*region);
   }
