@@ -113,8 +113,10 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
   }
   if (is_hit || (region->state == Region::State::cold && was_evicted_lately(*region))) {
     warm(*region);
-    (void)(region->kept ? rights.kept : rights.cached)
-        .find_shortcut(request.bytes);  // for next time
+    // Among many regions the next hit's walk would miss the processor's caches. With few, buffers
+    // that come and go would only spread over the table.
+    if (cache.budget.regions > 1024)
+      (void)(region->kept ? rights.kept : rights.cached).find_shortcut(request.bytes);
   } else {
     file(*region);
   }
