@@ -18,8 +18,8 @@ has_glibc = cpp.has_header('gnu/libc-version.h')
 if has_glibc and host_machine.cpu_family() in ['x86_64', 'aarch64']
   verbs_preload = shared_library(
     'memfeed-verbs-preload',
-    'verbs/dlsym.cpp', 'verbs/domains.cpp', 'verbs/next.cpp', 'verbs/preload.cpp',
-    'verbs/stand_ins.cpp',
+    'verbs/dlsym.cpp', 'verbs/domains.cpp', 'verbs/keys.cpp', 'verbs/next.cpp',
+    'verbs/preload.cpp', 'verbs/stand_ins.cpp',
     dependencies: [
       memfeed_dep, threads_dep, dl_dep,
       verbs_dep.partial_dependency(compile_args: true, includes: true),

@@ -4,6 +4,8 @@
 //
 // Allocators and sanitizers call dlsym before they can serve libc, so the path for other names
 // calls no library. It ends in a jump, since glibc takes the scope from the return address.
+#include "adapters/verbs/dlsym.hpp"
+
 #include <dlfcn.h>
 #include <link.h>
 #include <memfeed/base.h>
@@ -94,6 +96,14 @@ const void* object_at(const void* address) {
 }
 
 }  // namespace
+
+bool object_exports(const void* address, const char* name) {
+  Dl_info info{};
+  void* object = nullptr;
+  return dladdr1(address, &info, &object, RTLD_DL_LINKMAP) != 0 &&
+         defined_in(*static_cast<link_map*>(object), name) != nullptr;
+}
+
 }  // namespace memfeed::verbs
 
 using namespace memfeed::verbs;  // NOLINT(google-build-using-namespace): C names are global.

@@ -2,67 +2,42 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdio>
 #include <cstring>
 
 #include "adapters/locked.hpp"
+#include "adapters/verbs/dlsym.hpp"
 #include "adapters/verbs/next.hpp"
 #include "adapters/verbs/stand_ins.hpp"
 
 namespace memfeed::verbs {
 namespace {
 
-struct Domain {
-  // Its release publishes the other fields to the acquire in find(). 0 matches no request.
-  std::atomic<uintptr_t> name;
-  memfeed_cache* cache;  // Null in a free entry.
-  ibv_pd* pd;
-  const ibv_context* device;
-  unsigned extra_access;
-  decltype(&ibv_dereg_mr) dereg_mr;
-  // For the caches of all domains together. It leaves part of memlock to queues that are made by
-  // inline or provider-specific calls, for which the preload cannot make room.
-  size_t ceiling;
-};
-
 // Guards every change of `domains`. Lock order: this, then the stand-ins' mutex.
 constinit pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 constinit std::array<Domain, 64> domains{};
 constinit bool cannot_cache = false;
 
-constinit std::atomic<size_t> cached_bytes;  // Relaxed: it is a count, and publishes nothing.
-
 uintptr_t name_of(const ibv_pd* pd, bool relaxed_ordering) {
   return reinterpret_cast<uintptr_t>(pd) | (relaxed_ordering ? 1U : 0U);
 }
 
-memfeed_cache* find(uintptr_t name) {
+const Domain* find(uintptr_t name) {
   for (const Domain& domain : domains) {
-    if (domain.name.load(std::memory_order_acquire) == name) return domain.cache;
+    if (domain.name.load(std::memory_order_acquire) == name) return &domain;
   }
   return nullptr;
 }
 
-int register_range(void* context, void* address, size_t length, unsigned access, void** key) {
-  const auto& domain = *static_cast<Domain*>(context);
-  if (length > domain.ceiling) return -E2BIG;  // Evicting would not help.
-  int error = ENOMEM;
-  if (cached_bytes.fetch_add(length, std::memory_order_relaxed) + length <= domain.ceiling) {
-    *key = register_uncached(domain.pd, address, length, reinterpret_cast<uintptr_t>(address),
-                             access | domain.extra_access);
-    if (*key != nullptr) return 0;
-    error = errno != 0 ? errno : EIO;
-  }
-  cached_bytes.fetch_sub(length, std::memory_order_relaxed);
-  return -error;
+int register_range(void* domain, void* address, size_t length, unsigned access, void** out) {
+  Key* key = nullptr;
+  const int error = static_cast<Domain*>(domain)->add(address, length, access, &key);
+  *out = key;
+  return error;
 }
 
-void deregister(void* context, void* key) {
-  auto* mr = static_cast<ibv_mr*>(key);
-  const size_t length = mr->length;
-  static_cast<Domain*>(context)->dereg_mr(mr);
-  cached_bytes.fetch_sub(length, std::memory_order_relaxed);
+void deregister(void* domain, void* key) {
+  static_cast<Domain*>(domain)->remove(static_cast<Key*>(key));
 }
 
 // Returns why not, or null.
@@ -85,12 +60,10 @@ const char* create_cache(Domain& domain, memfeed_cache_stats& stats) {
   return nullptr;
 }
 
-// Where the kernel does not copy pinned pages on fork, libibverbs leaves registered pages out of
-// the child. Those of idle regions may by now hold anything of the program's.
+// After ibv_fork_init, registered pages are left out of the child, and those of idle regions may by
+// now hold anything of the program's. Before rdma-core 51, ibv_is_fork_initialized does not tell.
 void before_fork() {
-  const auto fork_status = reinterpret_cast<int (*)()>(find_original("ibv_is_fork_initialized"));
-  constexpr int pages_are_left_out = 1;  // IBV_FORK_ENABLED, which older headers lack.
-  if (fork_status == nullptr || fork_status() == pages_are_left_out) flush_caches();
+  flush_caches();
   pthread_mutex_lock(&mutex);
 }
 
@@ -102,7 +75,7 @@ void after_fork_in_child() {
     domain.name.store(0, std::memory_order_relaxed);  // The child has one thread.
     domain.cache = nullptr;
   }
-  cached_bytes.store(0, std::memory_order_relaxed);
+  forget_keys();
   pthread_mutex_unlock(&mutex);
 }
 
@@ -112,12 +85,15 @@ void prepare_process() {
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-[[gnu::noinline]] memfeed_cache* add(ibv_pd* pd, bool relaxed_ordering) {
+[[gnu::noinline]] const Domain* add(ibv_pd* pd, bool relaxed_ordering, const void* caller) {
   const uintptr_t name = name_of(pd, relaxed_ordering);
   // Found now, because the reclaimer must not wait for the loader's lock.
   const auto dereg_mr = MEMFEED_NEXT(ibv_dereg_mr);
+  // libfabric, wherever it is built in, or a provider that it has loaded.
+  const bool is_libfabric =
+      object_exports(caller, "fi_getinfo") || object_exports(caller, "fi_prov_ini");
   const Locked locked{mutex};
-  if (memfeed_cache* cache = find(name)) return cache;
+  if (const Domain* known = find(name)) return known;
   auto* domain = std::ranges::find(domains, nullptr, &Domain::cache);
   if (cannot_cache || domain == domains.end()) return nullptr;
 
@@ -126,6 +102,7 @@ void prepare_process() {
   domain->extra_access = relaxed_ordering ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0U;
   domain->dereg_mr = dereg_mr;
   domain->ceiling = SIZE_MAX;
+  domain->needs_distinct_keys = is_libfabric;
   memfeed_cache_stats stats = MEMFEED_CACHE_STATS_INIT;
   if (const char* reason = create_cache(*domain, stats)) {
     std::fprintf(stderr, "memfeed: nothing is cached: %s\n", reason);
@@ -136,7 +113,7 @@ void prepare_process() {
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, prepare_process);
   domain->name.store(name, std::memory_order_release);
-  return domain->cache;
+  return domain;
 }
 
 void forget(Domain& domain) {
@@ -150,9 +127,9 @@ void forget(Domain& domain) {
 
 }  // namespace
 
-memfeed_cache* cache_for(ibv_pd* pd, bool relaxed_ordering) {
-  memfeed_cache* cache = find(name_of(pd, relaxed_ordering));
-  return cache != nullptr ? cache : add(pd, relaxed_ordering);
+const Domain* domain_for(ibv_pd* pd, bool relaxed_ordering, const void* caller) {
+  const Domain* domain = find(name_of(pd, relaxed_ordering));
+  return domain != nullptr ? domain : add(pd, relaxed_ordering, caller);
 }
 
 bool flush_caches() {

@@ -26,6 +26,16 @@ void* find_next(const char* name) {
 
 ibv_mr* register_uncached(ibv_pd* pd, void* address, size_t length, uint64_t iova,
                           unsigned access) {
+  // One form does the work, and the others call it through the PLT, which leads back here. It
+  // became ibv_reg_mr_iova2 in rdma-core 32, the release that added _ibv_query_gid_ex.
+  static constinit std::atomic<bool> is_recent;  // Relaxed: every thread finds the same.
+  if (!is_recent.load(std::memory_order_relaxed)) {
+    if (find_original("_ibv_query_gid_ex") == nullptr) {
+      const auto required = static_cast<int>(access & ~unsigned{IBV_ACCESS_OPTIONAL_RANGE});
+      return MEMFEED_NEXT(ibv_reg_mr_iova)(pd, address, length, iova, required);
+    }
+    is_recent.store(true, std::memory_order_relaxed);
+  }
   return MEMFEED_NEXT(ibv_reg_mr_iova2)(pd, address, length, iova, access);
 }
 

@@ -32,8 +32,7 @@ auto* next(const char* name) {
 
 #define MEMFEED_NEXT(function) ::memfeed::verbs::next<function>(#function)
 
-// A real registration. libibverbs' shorter forms call ibv_reg_mr_iova2 through the PLT, and so
-// would come back to the preload.
+// A real registration.
 ibv_mr* register_uncached(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access);
 
 }  // namespace memfeed::verbs

@@ -34,29 +34,49 @@ auto* making_room(auto create) {
   return making_room([&] { return register_uncached(pd, address, length, iova, access); });
 }
 
-ibv_mr* register_cached(ibv_pd* pd, void* address, size_t length, unsigned access) {
-  memfeed_cache* cache = cache_for(pd, (access & IBV_ACCESS_RELAXED_ORDERING) != 0);
-  StandIn* stand_in = cache != nullptr ? take_stand_in() : nullptr;
-  if (stand_in == nullptr) return nullptr;
-  if (memfeed_cache_acquire(cache, address, length, access & rights, &stand_in->hold) != 0) {
-    give_back(*stand_in);
+// A key that no other live region has, or null.
+[[gnu::noinline]] Key* take_key(const Domain& domain, memfeed_region* hold, void* address,
+                                size_t length) {
+  auto& first = *static_cast<Key*>(memfeed_region_key(hold));
+  Key* key = domain.take(first, address, length, memfeed_region_access(hold));
+  // The twins that are in the way go only with their region.
+  if (key == nullptr) memfeed_cache_drop(domain.cache, address, length);
+  return key;
+}
+
+ibv_mr* register_cached(const Domain& domain, void* address, size_t length, unsigned access) {
+  memfeed_region* hold = nullptr;
+  if (memfeed_cache_acquire(domain.cache, address, length, access & rights, &hold) != 0) {
     return nullptr;
   }
-  stand_in->mr = *static_cast<const ibv_mr*>(memfeed_region_key(stand_in->hold));
+  Key* key = domain.needs_distinct_keys ? take_key(domain, hold, address, length)
+                                        : static_cast<Key*>(memfeed_region_key(hold));
+  StandIn* stand_in = key != nullptr ? take_stand_in() : nullptr;
+  if (stand_in == nullptr) {
+    if (key != nullptr) key->taken.store(false, std::memory_order_relaxed);
+    memfeed_cache_release(domain.cache, hold);
+    return nullptr;
+  }
+  stand_in->mr = *key->mr;
   stand_in->mr.addr = address;
   stand_in->mr.length = length;
-  stand_in->cache.store(cache, std::memory_order_relaxed);
+  stand_in->cache.store(domain.cache, std::memory_order_relaxed);
+  stand_in->hold = hold;
+  stand_in->taken = domain.needs_distinct_keys ? key : nullptr;
   stand_in->own = nullptr;
   stand_in->access = access;
   return &stand_in->mr;
 }
 
 // Whatever the cache cannot serve gets the result, or the error, that it would have had.
-ibv_mr* register_range(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
-  if (can_be_cached(address, length, iova, access)) {
-    if (ibv_mr* mr = register_cached(pd, address, length, access)) return mr;
-  }
-  return pass_through(pd, address, length, iova, access);
+ibv_mr* register_range(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access,
+                       const void* caller) {
+  const bool relaxed_ordering = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  const Domain* domain = can_be_cached(address, length, iova, access)
+                             ? domain_for(pd, relaxed_ordering, caller)
+                             : nullptr;
+  ibv_mr* mr = domain != nullptr ? register_cached(*domain, address, length, access) : nullptr;
+  return mr != nullptr ? mr : pass_through(pd, address, length, iova, access);
 }
 
 // Others may share the cached key, so the change is made to a registration of the caller's own.
@@ -105,17 +125,18 @@ extern "C" {
 
 MEMFEED_API ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
   return register_range(pd, addr, length, reinterpret_cast<uintptr_t>(addr),
-                        static_cast<unsigned>(access));
+                        static_cast<unsigned>(access), __builtin_return_address(0));
 }
 
 MEMFEED_API ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
                                     int access) {
-  return register_range(pd, addr, length, iova, static_cast<unsigned>(access));
+  return register_range(pd, addr, length, iova, static_cast<unsigned>(access),
+                        __builtin_return_address(0));
 }
 
 MEMFEED_API ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
                                      unsigned access) {
-  return register_range(pd, addr, length, iova, access);
+  return register_range(pd, addr, length, iova, access, __builtin_return_address(0));
 }
 
 MEMFEED_API int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length,

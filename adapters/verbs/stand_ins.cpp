@@ -66,6 +66,7 @@ StandIn* as_stand_in(ibv_mr* mr) {
 void end_hold(StandIn& stand_in) {
   memfeed_cache* cache = stand_in.cache.load(std::memory_order_relaxed);
   stand_in.cache.store(nullptr, std::memory_order_relaxed);
+  if (stand_in.taken != nullptr) stand_in.taken->taken.store(false, std::memory_order_relaxed);
   memfeed_cache_release(cache, stand_in.hold);
 }
 

@@ -1,4 +1,4 @@
-// The ibv_mr that a caller gets for a cached registration: its own range, with the shared keys.
+// The ibv_mr that a caller gets for a cached registration: its own range, with cached keys.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -7,6 +7,8 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+
+#include "adapters/verbs/keys.hpp"
 
 namespace memfeed::verbs {
 
@@ -19,6 +21,7 @@ struct alignas(64) StandIn {
   // closing, and the program orders that after every use of the cache.
   std::atomic<memfeed_cache*> cache;
   memfeed_region* hold;
+  Key* taken;   // Null if the key is shared.
   ibv_mr* own;  // Takes the hold's place after ibv_rereg_mr.
   StandIn* next_spare;
   unsigned access;

@@ -1,5 +1,5 @@
-// libfabric's verbs provider with its own cache. A process has one monitor, so the [stock] case
-// runs apart.
+// libfabric's verbs provider. A process has one monitor, so the [stock] case runs apart. The
+// [uncached] and [preloaded] cases run with libfabric's cache off.
 #include <memfeed/libfabric.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
@@ -53,10 +53,11 @@ class Loopback {
     REQUIRE(sees(Pages{}));  // Connects, and registers the provider's own buffers.
   }
 
-  Owned<fid_mr> pin(const Pages& pages) {
-    return made<fid_mr>(fi_mr_reg, domain_.get(), pages.data, pages.size, FI_READ | FI_REMOTE_READ,
-                        0, 0, 0);
+  Owned<fid_mr> pin(void* address, size_t length) {
+    return made<fid_mr>(fi_mr_reg, domain_.get(), address, length, FI_READ | FI_REMOTE_READ, 0, 0,
+                        0);
   }
+  Owned<fid_mr> pin(const Pages& pages) { return pin(pages.data, pages.size); }
 
   // Whether the device reads what the program has just written.
   bool sees(const Pages& pages) {
@@ -81,7 +82,7 @@ class Loopback {
 
   static Info find_provider() {
     const Info wanted{fi_allocinfo(), fi_freeinfo};
-    wanted->caps = FI_RMA;
+    wanted->caps = FI_RMA | FI_ATOMIC;
     wanted->ep_attr->type = FI_EP_RDM;
     wanted->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     wanted->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
@@ -165,6 +166,34 @@ TEST_CASE_METHOD(Imported, "the monitor stays while a domain is open") {
   const Loopback device;
   CHECK(memfeed_libfabric_import() == -EBUSY);
   CHECK(memfeed_libfabric_remove() == -EBUSY);
+}
+
+// For atomics, rxm indexes live regions by key. `pin` requires success.
+TEST_CASE("regions with pages in common can be live at once", "[.uncached]") {
+  Loopback device;
+  const Pages buffer;
+  for (const auto replace : {&Pages::remap, &Pages::discard, &Pages::discard}) {
+    const Owned<fid_mr> held[] = {device.pin(buffer), device.pin(buffer.data, 8),
+                                  device.pin(buffer.data + 8, 8)};
+    CHECK(device.sees(buffer));
+    (buffer.*replace)();
+  }
+  std::vector<Owned<fid_mr>> many(1100);  // More than the preload caches for one region.
+  for (Owned<fid_mr>& mr : many) mr = device.pin(buffer.data, 8);
+}
+
+TEST_CASE("regions that are live at once are all cached, until their pages go", "[.preloaded]") {
+  Loopback device;
+  const Pages buffer;
+  const long pinned = pinned_kib();
+  const long before = registrations();
+  for (int round = 0; round < 3; ++round) {
+    const Owned<fid_mr> held[] = {device.pin(buffer), device.pin(buffer),
+                                  device.pin(buffer.data + 8, 8)};
+  }
+  CHECK(registrations() - before == 3);
+  buffer.discard();
+  CHECK(pinned_kib_becomes(pinned));
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ test(
       'libfabric-monitor', 'libfabric_monitor.cpp',
       dependencies: [catch_dep, memfeed_libfabric_dep, registrations_dep],
     ),
+    verbs_preload,
   ],
   suite: 'guest',
   timeout: 600,

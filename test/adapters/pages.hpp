@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <fstream>
+#include <string>
 
 #include "test/support/catch.hpp"
 
@@ -41,5 +43,19 @@ struct Pages {
   size_t size;
   char* data;
 };
+
+inline long pinned_kib() {
+  std::ifstream status{"/proc/self/status"};
+  std::string word;
+  while (status >> word && word != "VmPin:") continue;
+  long kib = -1;
+  status >> kib;
+  return kib;
+}
+
+inline bool pinned_kib_becomes(long kib) {
+  for (int wait = 0; wait < 3000 && pinned_kib() != kib; ++wait) usleep(10'000);
+  return pinned_kib() == kib;
+}
 
 }  // namespace memfeed::test

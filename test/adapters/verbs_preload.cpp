@@ -3,8 +3,6 @@
 #include <dlfcn.h>
 #include <sys/wait.h>
 
-#include <chrono>
-#include <fstream>
 #include <thread>
 #include <vector>
 
@@ -20,13 +18,10 @@ constexpr size_t MiB = 1 << 20;
 
 uint64_t number(const void* address) { return reinterpret_cast<uintptr_t>(address); }
 
-long pinned_kib() {
-  std::ifstream status{"/proc/self/status"};
-  std::string word;
-  while (status >> word && word != "VmPin:") continue;
-  long kib = -1;
-  status >> kib;
-  return kib;
+int status_of(pid_t child) {
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
 }
 
 struct Device : example::Endpoint {
@@ -92,10 +87,7 @@ TEST_CASE_METHOD(Device, "freed memory is unpinned with no further call") {
   pin(buffer);
   REQUIRE(pinned_kib() > before);
   buffer.discard();
-  for (int wait = 0; wait < 3000 && pinned_kib() != before; ++wait) {
-    std::this_thread::sleep_for(std::chrono::milliseconds{10});
-  }
-  CHECK(pinned_kib() == before);
+  CHECK(pinned_kib_becomes(before));
 }
 
 TEST_CASE_METHOD(Device, "keys differ by remote rights, relaxed ordering and domain") {
@@ -216,10 +208,18 @@ TEST_CASE_METHOD(Device, "a forked child has its own cache and leaves the parent
         own.reaches(buffer, *own.pin(buffer)) && own.reaches(buffer, *own.pin(buffer));
     _exit(fresh && own.added() == 1 ? 0 : 1);
   }
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
+  CHECK(status_of(child) == 0);
   CHECK(reaches(buffer, *held));
+}
+
+// It needs RDMAV_FORK_SAFE, with which libibverbs leaves registered pages out of a child.
+TEST_CASE_METHOD(Device, "a forked child has the pages of deregistered regions", "[.fork-safe]") {
+  buffer.fill('x');
+  pin(buffer);
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(msync(buffer.data, buffer.size, MS_ASYNC) == 0 && buffer.holds('x') ? 0 : 1);
+  CHECK(status_of(child) == 0);
 }
 
 TEST_CASE("other look-ups keep their caller's scope and version", "[unchanged]") {
