@@ -12,6 +12,7 @@ adapter_link_args = ['-Wl,-z,nodelete']
 version_script = '-Wl,--version-script=' + meson.current_source_dir() / '@0@/versions.map'
 dl_dep = cpp.find_library('dl', required: false)
 
+verbs_headers_dep = verbs_dep.partial_dependency(compile_args: true, includes: true)
 verbs_preload = disabler()
 # It relies on glibc's loader, and on a tail call into another library, which PowerPC lacks.
 has_glibc = cpp.has_header('gnu/libc-version.h')
@@ -20,10 +21,7 @@ if has_glibc and host_machine.cpu_family() in ['x86_64', 'aarch64']
     'memfeed-verbs-preload',
     'verbs/dlsym.cpp', 'verbs/domains.cpp', 'verbs/keys.cpp', 'verbs/next.cpp',
     'verbs/preload.cpp', 'verbs/stand_ins.cpp',
-    dependencies: [
-      memfeed_dep, threads_dep, dl_dep,
-      verbs_dep.partial_dependency(compile_args: true, includes: true),
-    ],
+    dependencies: [memfeed_dep, threads_dep, dl_dep, verbs_headers_dep],
     # dlsym.cpp needs its tail calls in every kind of build.
     override_options: ['optimization=2', 'b_sanitize=none'],
     cpp_args: adapter_args,

@@ -16,10 +16,7 @@ test(
     ),
     executable(
       'late-loader', 'late_loader.c',
-      dependencies: [
-        registrations_dep,
-        verbs_dep.partial_dependency(compile_args: true, includes: true),
-      ],
+      dependencies: [registrations_dep, verbs_headers_dep],
     ),
   ],
   suite: 'guest',
@@ -38,4 +35,13 @@ test(
   ],
   suite: 'guest',
   timeout: 600,
+)
+
+executable(
+  'preload-hit', 'preload_hit.c',
+  link_with: [
+    verbs_preload,
+    shared_library('null-device', 'null_device.c', dependencies: verbs_headers_dep),
+  ],
+  dependencies: verbs_headers_dep,
 )

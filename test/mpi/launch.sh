@@ -6,7 +6,7 @@ memfeed=("$build/cli/memfeed" run --cache-verbs --)
 programs=$build/test/mpi
 failures=0
 
-# launch MPI-TRANSPORT stock|off|memfeed glibc|tcmalloc|jemalloc COMMAND...
+# [binding=core] launch MPI-TRANSPORT stock|off|memfeed glibc|tcmalloc|jemalloc COMMAND...
 launch() {
   local mpi=${1%-*} transport=${1#*-} starter rank=(env)
   case $mpi in
@@ -17,7 +17,7 @@ launch() {
   esac
   # Ranks on one node must be kept from shared memory, so that they use the device.
   case $1 in
-    openmpi*) starter+=(--allow-run-as-root --oversubscribe --bind-to none --mca btl self) ;;&
+    openmpi*) starter+=(--allow-run-as-root --oversubscribe --mca btl self) ;;&
     openmpi*-ucx) starter+=(--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any) ;;
     openmpi*-ofi) starter+=(--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm') ;;
     *) rank+=(MPIR_CVAR_NOLOCAL=1 "MPIR_CVAR_CH4_NETMOD=$transport") ;;
@@ -36,7 +36,8 @@ launch() {
     off) rank+=(UCX_MEM_EVENTS=no FI_MR_CACHE_MAX_COUNT=0 OMPI_MCA_memory=^patcher) ;;
     memfeed) rank+=("${memfeed[@]}") ;;
   esac
-  timeout --kill-after 10 "${job_seconds:-150}" "${starter[@]}" -np 2 "${rank[@]}" "${@:4}" </dev/null
+  timeout --kill-after 10 "${job_seconds:-150}" "${starter[@]}" --bind-to "${binding:-none}" \
+    -np 2 "${rank[@]}" "${@:4}" </dev/null
 }
 
 fail() {

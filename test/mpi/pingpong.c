@@ -1,10 +1,12 @@
-/* Prints the ping-pong bandwidth of two ranks in MB/s, from the median round trip, for each message
- * size in KiB among its arguments. It knows nothing of memfeed. */
+/* Usage: pingpong ORDERS
+ * Each rank reads lines of "BYTES TRIPS" from the FIFO ORDERS.RANK, and sleeps while there is none.
+ * For each line, rank 0 writes the median round trip in microseconds to ORDERS.answer. It knows
+ * nothing of memfeed. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { warm_up = 3, rounds = 31 };
+enum { most_bytes = 16 << 20, most_trips = 64 };
 
 static int ascending(const void* left, const void* right) {
   return (*(const double*)left > *(const double*)right) -
@@ -19,20 +21,33 @@ static double round_trip(int rank, char* buffer, int bytes) {
   return MPI_Wtime() - start;
 }
 
+static FILE* open_fifo(const char* stem, const char* ending, const char* mode) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s.%s", stem, ending);
+  FILE* fifo = fopen(path, mode);
+  if (fifo) return fifo;
+  perror(path);
+  exit(1);
+}
+
 int main(int argc, char** argv) {
   int rank = 0;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  for (int argument = 1; argument < argc; ++argument) {
-    const int bytes = atoi(argv[argument]) * 1024;
-    char* buffer = calloc(1, bytes);
-    double seconds[rounds];
-    for (int round = 0; round < warm_up; ++round) round_trip(rank, buffer, bytes);
-    for (int round = 0; round < rounds; ++round) seconds[round] = round_trip(rank, buffer, bytes);
-    qsort(seconds, rounds, sizeof *seconds, ascending);
-    if (rank == 0) printf("%s %.2f\n", argv[argument], 2e-6 * bytes / seconds[rounds / 2]);
-    free(buffer);
+  FILE* orders = open_fifo(argv[1], rank == 0 ? "0" : "1", "r");
+  FILE* answers = open_fifo(argv[1], "answer", "w");
+  char* buffer = calloc(1, most_bytes);
+  int bytes = 0;
+  int trips = 0;
+  while (fscanf(orders, "%d %d", &bytes, &trips) == 2 && bytes <= most_bytes &&
+         trips <= most_trips) {
+    double seconds[most_trips];
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int trip = 0; trip < trips; ++trip) seconds[trip] = round_trip(rank, buffer, bytes);
+    MPI_Barrier(MPI_COMM_WORLD); /* Neither rank sleeps while the other needs its progress. */
+    qsort(seconds, trips, sizeof *seconds, ascending);
+    if (rank == 0) fprintf(answers, "%.1f\n", 1e6 * seconds[trips / 2]);
+    fflush(answers);
   }
-  MPI_Finalize();
-  return 0;
+  _Exit(0); /* MVAPICH's MPI_Finalize can hang when jobs share cores, with or without memfeed. */
 }
