@@ -3,9 +3,7 @@ lib_sources = files(
   'parse.cpp', 'process.cpp', 'settings.cpp',
 )
 
-# The core lives in other people's processes, so it does without the C++ runtime.
-core_args = [
-  '-fno-exceptions', '-fno-rtti', '-U_GLIBCXX_ASSERTIONS',
+core_args = no_cxx_runtime + [
   '-DMEMFEED_NO_INLINE',
   '-DMEMFEED_VERSION="@0@"'.format(meson.project_version()),
 ] + cpp.get_supported_arguments('-mcx16', '-fno-plt', '-fno-semantic-interposition')

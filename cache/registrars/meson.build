@@ -9,7 +9,7 @@ foreach kind : ['verbs', 'uring']
   registrar_lib = library(
     name, kind + '.cpp',
     dependencies: [memfeed_dep, device_dep],
-    cpp_args: ['-fno-exceptions', '-fno-rtti'],
+    cpp_args: no_cxx_runtime,
     gnu_symbol_visibility: 'inlineshidden',
     link_args: ['-Wl,--version-script=' + meson.current_source_dir() / kind + '.map'],
     link_depends: kind + '.map',
