@@ -18,16 +18,18 @@ MEMFEED_SAME_PLACE(Region, key, memfeed_hit_region, key);
 MEMFEED_SAME_PLACE(Slot, counted, memfeed_hit_slot, counted);
 MEMFEED_SAME_PLACE(Slot, start, memfeed_hit_slot, start);
 MEMFEED_SAME_PLACE(Slot, next, memfeed_hit_slot, next);
-MEMFEED_SAME_PLACE(Slot, gate, memfeed_hit_slot, gate);
+MEMFEED_SAME_PLACE(Slot, when_free, memfeed_hit_slot, when_free);
+MEMFEED_SAME_PLACE(Slot, hits, memfeed_hit_slot, hits);
 MEMFEED_SAME_PLACE(Cache, cached_shortcuts, memfeed_hit_cache, shortcuts[0]);
 MEMFEED_SAME_PLACE(Cache, kept_shortcuts, memfeed_hit_cache, shortcuts[1]);
-static_assert(sizeof(Holder) == sizeof(memfeed_hit_thread) && gate_applied == 8);
+static_assert(unsigned{gate_applied} == MEMFEED_HIT_GATE_OPEN);
 
 memfeed_hit_slot* view_of(Slot* slot) { return reinterpret_cast<memfeed_hit_slot*>(slot); }
 
 int is_fenced() { return static_cast<int>(process.ring.gate() & gate_fenced); }
 
-[[gnu::noinline]] void release_slowly(const Cache* cache, Slot* slot) {
+[[gnu::noinline]] void release_slowly(Slot* slot) {
+  if (slot == nullptr) return;
   tell_thread_sanitizer();
   // An event from before the release may mean that the buffer was freed in flight.
   await_reader();
@@ -35,16 +37,15 @@ int is_fenced() { return static_cast<int>(process.ring.gate() & gate_fenced); }
     const Locked locked;
     apply_events();
   }
-  memfeed_hit_empty(cache, view_of(slot), is_fenced());
+  memfeed_hit_empty(view_of(slot), is_fenced());
 }
 
 // A hit that failed has emptied this thread's slot. The next look has to follow, as in a release.
 void finish_failed_hit(const Cache* cache) {
   memfeed_hit_order(0);
-  Slot* slot = this_holder().slot;
-  if (slot->counted.load(std::memory_order_relaxed) != nullptr &&
-      slot->region.load(std::memory_order_relaxed) == nullptr)
-    memfeed_hit_finish_release_1(cache, view_of(slot));
+  Slot& slot = this_slot();
+  if (slot.counted.load(std::memory_order_relaxed) != nullptr && slot.region() == nullptr)
+    memfeed_hit_finish_release_1(view_of(&slot), Slot::free_for(cache));
 }
 
 // For when the gate, a full slot or a missing shortcut kept the hit from being tried.
@@ -55,11 +56,11 @@ bool try_hit(const Cache& cache, bool kept, const Request& request, Slot** out) 
           std::memory_order_acquire) == nullptr ||
       !(kept ? rights.kept : rights.cached).find_shortcut(request.bytes))
     return false;
-  Slot* slot = find_free_slot();
+  Slot* slot = find_free_slot(cache);
   if (slot == nullptr) return false;
-  if (memfeed_hit_hold(memfeed_hit_thread_1, view_of(slot), &cache, kept ? 1 : 0,
-                       request.bytes.start, request.bytes.end, request.access, is_fenced()) == 0) {
-    memfeed_hit_empty(&cache, view_of(slot), is_fenced());
+  if (memfeed_hit_hold(view_of(slot), &cache, kept ? 1 : 0, request.bytes.start,
+                       request.bytes.size(), request.access, is_fenced()) == 0) {
+    memfeed_hit_empty(view_of(slot), is_fenced());
     return false;
   }
   tell_thread_sanitizer();
@@ -96,8 +97,8 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     if (const int error = register_region(cache, request, purpose, region)) return error;
   }
 
-  Slot* slot = find_free_slot();
-  if (slot == nullptr) slot = make_free_slot();
+  Slot* slot = find_free_slot(cache);
+  if (slot == nullptr) slot = make_free_slot(cache);
   if (slot == nullptr) {
     file(*region);
     return fail(-ENOMEM, "%s: out of memory", request.call);
@@ -105,11 +106,11 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
   hold(*slot, *region);
   // Relaxed, as in a hit.
   slot->start.store(request.bytes.start, std::memory_order_relaxed);
-  slot->end.store(request.bytes.end, std::memory_order_relaxed);
+  slot->length.store(request.bytes.size(), std::memory_order_relaxed);
   *out = slot;
   if (is_hit) {
     ++region->hits;
-    this_holder().hits[cache.id].fetch_add(1, std::memory_order_relaxed);
+    slot->hits.fetch_add(1, std::memory_order_relaxed);
   }
   if (is_hit || (region->state == Region::State::cold && was_evicted_lately(*region))) {
     warm(*region);
@@ -152,7 +153,7 @@ int check_out(const char* call, Slot** out) {
   return acquire_slowly(cache, address, length, access, out);
 }
 
-const Region& region_of(const Slot* slot) { return *slot->region.load(std::memory_order_relaxed); }
+const Region& region_of(const Slot* slot) { return *slot->region(); }
 
 }  // namespace
 }  // namespace memfeed
@@ -167,17 +168,20 @@ using namespace memfeed;
   return acquire_kept(cache, address, length, access, out);
 }
 
-[[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* cache, memfeed_region* region) {
-  if (memfeed_hit_release(cache, region) == 0) [[unlikely]]
-    release_slowly(cache, region);
+[[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* /*cache*/, memfeed_region* region) {
+  if (memfeed_hit_release(region) == 0) [[unlikely]]
+    release_slowly(region);
 }
 
-void memfeed_hit_finish_release_1(const memfeed_cache* cache, memfeed_hit_slot* slot) {
+void memfeed_hit_finish_release_1(memfeed_hit_slot* slot, uintptr_t when_free) {
   if (!is_own_domain()) return;
   const Locked locked;
-  Region* region = settle_slot(*reinterpret_cast<Slot*>(slot));
-  // The slot's owner may have used it for another cache while we waited for the lock.
-  if (region != nullptr && region->cache == cache && region->list == &cache->garbage)
+  Slot& ours = *reinterpret_cast<Slot*>(slot);
+  const Region* counted = ours.counted.load(std::memory_order_relaxed);
+  if (counted == nullptr || counted->cache->generation != generation()) return;  // a parent's
+  Region* region = settle_slot(ours);
+  // While we waited for the lock, the slot may have passed to another cache.
+  if (region != nullptr && ours.when_free == when_free && region->list == &region->cache->garbage)
     deregister(*region);
 }
 

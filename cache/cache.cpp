@@ -31,10 +31,9 @@ void begin_domain() {
     cache = nullptr;
   }
   cache_count = 0;
-  for_each_slot([](Slot& slot) { slot.counted.store(nullptr, std::memory_order_relaxed); });
   new (&domain) Domain;
   domain.read_only_pins_may_move = !os::kernel_is_at_least(6, 2);
-  prepare_barrier();
+  prepare_holds();
   domain.position = process.ring.head();
   // Release: whoever finds this generation here may take the lock.
   domain.generation.store(generation(), std::memory_order_release);
@@ -74,7 +73,6 @@ int add(Cache& cache) {
   by_id[cache.id] = &cache;
 
   const Locked locked;
-  cache.hits_before = hits_of(cache.id);
   cache.next = domain.caches;
   domain.caches = &cache;
   share_limits();
@@ -84,10 +82,9 @@ int add(Cache& cache) {
 // Needs the lock.
 bool is_in_use(const Cache& cache) {
   bool in_use = false;
-  for_each_slot([&](Slot& slot) {
+  for_each_slot(cache.lanes, [&](Slot& slot) {
     settle_slot(slot);
-    const Region* region = slot.region.load(std::memory_order_acquire);
-    in_use |= region != nullptr && region->cache == &cache;
+    in_use |= slot.region() != nullptr;
   });
   for (const Region* region = domain.pending.front(); region != nullptr; region = region->next)
     in_use |= region->cache == &cache;
@@ -104,6 +101,7 @@ int empty_and_unlink(Cache& cache) {
   while (*link != &cache) link = &(*link)->next;
   *link = cache.next;
   add_counters(domain.of_destroyed, cache);
+  unbind_slots(cache);
   share_limits();
   return 0;
 }

@@ -12,7 +12,7 @@ namespace memfeed {
 using Regions = List<Region>;
 
 struct Counters {
-  std::uint64_t hits;  // only in sums: a live cache's are counted by thread
+  std::uint64_t hits;  // only in sums: a live cache's are counted by slot
   std::uint64_t misses, uncached, registrations, deregistrations, evictions, invalidations,
       freed_in_flight;
 };
@@ -32,11 +32,11 @@ struct Ghost {
 }  // namespace memfeed
 
 struct memfeed_cache {
-  std::size_t id = 0;
   // For hits, by access. Null until there is such a region; see Index::shortcuts.
   using Shortcuts = std::atomic<const memfeed::Index::Map::Entry*>;
   Shortcuts cached_shortcuts[memfeed::all_access + 1]{};
   Shortcuts kept_shortcuts[memfeed::all_access + 1]{};
+  std::size_t id = 0;
   unsigned generation = 0;
   bool caches = false;  // MEMFEED_CACHE
   memfeed_registrar registrar{};
@@ -46,12 +46,14 @@ struct memfeed_cache {
   // The rest belongs to the lock.
   alignas(64) memfeed::Budget budget;
   memfeed::Counters counters{};
-  std::uint64_t hits_before = 0;  // of earlier caches with this id
-  memfeed::Regions cold;          // not held, oldest first
-  memfeed::Regions hot;           // in order of promotion
-  memfeed::Regions garbage;       // dead and not held
-  std::size_t leaving = 0;        // deregistrations in progress
+  memfeed::Lane* lanes = nullptr;
+  std::size_t slots = 0;
+  memfeed::Regions cold;     // not held, oldest first
+  memfeed::Regions hot;      // in order of promotion
+  memfeed::Regions garbage;  // dead and not held
+  std::size_t leaving = 0;   // deregistrations in progress
   std::size_t kept_regions = 0;
+  bool has_cooling = false;
   unsigned classes_in_use = 0;  // a bit each
   memfeed_cache* next = nullptr;
   memfeed::RightsClass classes[memfeed::rights_classes];

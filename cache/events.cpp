@@ -28,19 +28,20 @@ void find_freed_in_flight(const Event& event) {
   while (region != nullptr && !region->pages.overlaps(event.range)) region = region->next;
   if (region == nullptr) return;
 
-  for_each_slot([&](Slot& slot) {
-    const Region* counted = slot.counted.load(std::memory_order_relaxed);
-    const Address end = slot.end.load(std::memory_order_relaxed);
-    if (counted == nullptr || counted->list != &domain.in_flight ||
-        counted != slot.region.load(std::memory_order_relaxed) ||
-        !event.range.overlaps({slot.start.load(std::memory_order_relaxed), end}))
-      return;
-    // Once is enough. The slot may have gone on to another hold.
-    Address expected = end;
-    slot.end.compare_exchange_strong(expected, 0, std::memory_order_relaxed);
-    ++counted->cache->counters.freed_in_flight;
-    observe(MEMFEED_RECORD_FREED_IN_FLIGHT, event, counted->cache, &slot);
-  });
+  for (Cache* cache = domain.caches; cache != nullptr; cache = cache->next) {
+    for_each_slot(cache->lanes, [&](Slot& slot) {
+      const Region* counted = slot.counted.load(std::memory_order_relaxed);
+      if (counted == nullptr || counted->list != &domain.in_flight || counted != slot.region())
+        return;
+      const Address start = slot.start.load(std::memory_order_relaxed);
+      Address length = slot.length.load(std::memory_order_relaxed);
+      if (length == 0 || !event.range.overlaps({start, start + length})) return;
+      // Once is enough. The slot may have gone on to another hold.
+      slot.length.compare_exchange_strong(length, 0, std::memory_order_relaxed);
+      ++cache->counters.freed_in_flight;
+      observe(MEMFEED_RECORD_FREED_IN_FLIGHT, event, cache, &slot);
+    });
+  }
 }
 
 void apply(const Event& event) {

@@ -27,7 +27,7 @@ void cool_oldest(Cache& cache) {
   while (!cache.hot.empty() && cache.cold.count() * 8 < cache.hot.count() &&
          cache.cold.bytes() * 8 < cache.hot.bytes()) {
     // Each batch costs a barrier and a look at every slot.
-    const std::size_t batch = std::min(cache.hot.count() / 32 + 1, 64 + slot_count());
+    const std::size_t batch = std::min(cache.hot.count() / 32 + 1, 64 + cache.slots);
     for (std::size_t count = 0; count < batch; ++count) cool(*cache.hot.front());
     count_holds();
   }

@@ -3,78 +3,107 @@
 #include <linux/membarrier.h>
 
 #include <new>
+#include <utility>
 
-#include "lib/process.hpp"
+#include "cache/cache.hpp"
 
 namespace {
 
-constinit memfeed::Region some_region;
-constinit memfeed::Slot never_free{.region{&some_region}, .next{&never_free}};
-constinit memfeed::Slot* no_holder = &never_free;  // a hit reads no further than this field
-constinit void* const no_thread = &no_holder;
+constinit memfeed::Slot never_free;
 
 }  // namespace
 
 // Protected, so that a second copy of memfeed in the process never takes this one's slots.
-asm(".protected memfeed_hit_thread_1");
-__thread memfeed_hit_thread* memfeed_hit_thread_1 MEMFEED_HIT_TLS =
-    reinterpret_cast<memfeed_hit_thread*>(&no_holder);
+asm(".protected memfeed_hit_slot_1, memfeed_hit_gate_1");
+__thread memfeed_hit_slot* memfeed_hit_slot_1 MEMFEED_HIT_TLS =
+    reinterpret_cast<memfeed_hit_slot*>(&never_free);
+__thread const unsigned char* const memfeed_hit_gate_1 MEMFEED_HIT_TLS =
+    reinterpret_cast<const unsigned char*>(memfeed::process.ring.gate_word()) +
+    (std::endian::native == std::endian::big ? 7 : 0);
 
 namespace memfeed {
 namespace {
 
-// Atomic only so that a fork, which may come at any moment, finds the list whole.
-constinit std::atomic<Thread*> threads{nullptr};
-std::size_t all_slots = 0;
+// A thread's part in the caches. When the thread ends, the next new one takes it over.
+struct Thread {
+  Thread* next;
+  unsigned generation;
+  std::atomic<bool> in_use;
+  Lane* lanes[most_caches];
+};
+
+__thread Thread* last_thread MEMFEED_HIT_TLS = nullptr;
+
+// Under the lock, and made anew in a forked child.
+Thread* threads = nullptr;
+alignas(Pool<Lane>) char lane_pool[sizeof(Pool<Lane>)];  // never destroyed: threads outlive main
 
 pthread_key_t exit_key;
 bool has_exit_key = false;
 
 Thread* this_thread() {
-  auto* holder = reinterpret_cast<char*>(memfeed_hit_thread_1);
-  return holder != no_thread ? reinterpret_cast<Thread*>(holder - offsetof(Thread, holder))
-                             : nullptr;
+  return last_thread != nullptr && last_thread->generation == generation() ? last_thread : nullptr;
+}
+
+void move_to(Slot& slot) { memfeed_hit_slot_1 = reinterpret_cast<memfeed_hit_slot*>(&slot); }
+
+// Relaxed: no hit can be using the slot, and its owner takes the lock before the next one does.
+void bind(Slot& slot, Address when_free) {
+  slot.when_free = when_free;
+  slot.holds.store(when_free, std::memory_order_relaxed);
+  slot.hits.store(0, std::memory_order_relaxed);
 }
 
 // Chains new slots, the last one to `after`.
-void make_slots(Thread& thread, Slot* slots, std::size_t count, Slot* after) {
-  for (std::size_t index = 0; index < count; ++index)
-    new (&slots[index]) Slot{.next{index + 1 < count ? &slots[index + 1] : after}};
-  thread.holder.slot = slots;
-  thread.slots += count;
-  all_slots += count;
+void make_slots(Lane& lane, Slot* slots, std::size_t count, Slot* after) {
+  for (std::size_t index = 0; index < count; ++index) {
+    Slot* following = index + 1 < count ? &slots[index + 1] : after;
+    new (&slots[index]) Slot{.next = following, .following = following};
+  }
+  lane.cursor = slots;
+  lane.slots += count;
 }
 
-Slot* double_slots(Thread& thread) {
-  const std::size_t size = os::pages_of({0, thread.slots * sizeof(Slot)}).size();
+bool double_slots(Lane& lane) {
+  const std::size_t size = os::pages_of({0, lane.slots * sizeof(Slot)}).size();
   auto* slots = static_cast<Slot*>(os::map(size));
-  if (slots == nullptr) return nullptr;
-  std::atomic<Slot*>& link = thread.holder.slot->next;
-  make_slots(thread, slots, size / sizeof(Slot), link.load(std::memory_order_relaxed));
-  link.store(slots, std::memory_order_release);  // again for the sake of a fork
-  return slots;
-}
-
-Thread* make_thread() {
-  // Acquire pairs with the release at the last owner's exit.
-  for (Thread* thread = first_thread(); thread != nullptr; thread = thread->next)
-    if (!thread->in_use.load(std::memory_order_acquire)) return thread;
-
-  auto* thread = static_cast<Thread*>(os::map(sizeof(Thread)));
-  if (thread == nullptr) return nullptr;
-  make_slots(*thread, thread->first_slots, std::size(thread->first_slots), thread->first_slots);
-  thread->next = first_thread();
-  threads.store(thread, std::memory_order_release);
-  return thread;
+  if (slots == nullptr) return false;
+  Slot* before = lane.cursor;
+  make_slots(lane, slots, size / sizeof(Slot), before->following);
+  before->following = slots;
+  return true;
 }
 
 void give_up_thread(void* thread) {
-  memfeed_hit_thread_1 = static_cast<memfeed_hit_thread*>(no_thread);
+  move_to(never_free);
+  last_thread = nullptr;
   static_cast<Thread*>(thread)->in_use.store(false, std::memory_order_release);
 }
 
-// Acquire pairs with the release that emptied it.
-bool is_free(const Slot& slot) { return slot.region.load(std::memory_order_acquire) == nullptr; }
+Thread* adopt_thread() {
+  Thread* thread = threads;
+  // Acquire pairs with the release at the last owner's exit.
+  while (thread != nullptr && thread->in_use.load(std::memory_order_acquire)) thread = thread->next;
+  if (thread == nullptr) {
+    thread = static_cast<Thread*>(os::map(sizeof(Thread)));
+    if (thread == nullptr) return nullptr;
+    thread->generation = generation();
+    thread->next = std::exchange(threads, thread);
+  }
+  thread->in_use.store(true, std::memory_order_relaxed);  // the lock keeps other takers out
+  if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, give_up_thread) == 0;
+  if (has_exit_key) pthread_setspecific(exit_key, thread);
+  move_to(never_free);  // not one of a parent's
+  return last_thread = thread;
+}
+
+Lane* make_lane() {
+  auto& pool = *std::launder(reinterpret_cast<Pool<Lane>*>(lane_pool));
+  if (!pool.reserve()) return nullptr;
+  Lane* lane = pool.take();
+  make_slots(*lane, lane->first_slots, std::size(lane->first_slots), lane->first_slots);
+  return lane;
+}
 
 bool membarrier(int command) { return os::call(SYS_membarrier, command, 0, 0) == 0; }
 
@@ -83,41 +112,60 @@ bool membarrier(int command) { return os::call(SYS_membarrier, command, 0, 0) ==
   membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
+// A ring that is over half full has to grow, or searches would get long.
+bool has_room(Lane& lane) {
+  std::size_t free = 0;
+  Slot* slot = lane.cursor;
+  for (std::size_t count = lane.slots; count != 0; --count, slot = slot->following)
+    free += slot->region() == nullptr ? 1 : 0;
+  return free * 2 >= lane.slots;
+}
+
 }  // namespace
 
-Slot* find_free_slot() {
+Slot* find_free_slot(const Cache& cache) {
+  Slot& last = this_slot();
+  // Acquire pairs with the release that emptied it.
+  if (last.holds.load(std::memory_order_acquire) == Slot::free_for(&cache)) return &last;
   Thread* thread = this_thread();
-  if (thread == nullptr) return nullptr;
-  Slot*& slot = thread->holder.slot;
-  for (; !is_free(*slot); slot = slot->next.load(std::memory_order_relaxed)) {
-    if (++thread->passed < thread->slots) continue;
-    // A ring that is over half full has to grow, or searches would get long.
-    std::size_t free = 0;
-    for_each_slot_of(*thread, [&](const Slot& each) { free += is_free(each) ? 1 : 0; });
-    if (free * 2 < thread->slots) return nullptr;
-    thread->passed = 0;
+  Lane* lane = thread != nullptr ? thread->lanes[cache.id] : nullptr;
+  if (lane == nullptr || lane->cursor->when_free != Slot::free_for(&cache)) return nullptr;
+  for (; lane->cursor->region() != nullptr; lane->cursor = lane->cursor->following) {
+    if (++lane->passed < lane->slots) continue;
+    if (!has_room(*lane)) return nullptr;
+    lane->passed = 0;
   }
-  return slot;
+  if (&last != &never_free) last.next = lane->cursor;
+  move_to(*lane->cursor);
+  return lane->cursor;
 }
 
-Slot* make_free_slot() {
-  if (this_thread() == nullptr) {
-    Thread* thread = make_thread();
-    if (thread == nullptr) return nullptr;
-    thread->in_use.store(true, std::memory_order_relaxed);  // the lock keeps other takers out
-    memfeed_hit_thread_1 = reinterpret_cast<memfeed_hit_thread*>(&thread->holder);
-    if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, give_up_thread) == 0;
-    if (has_exit_key) pthread_setspecific(exit_key, thread);
+Slot* make_free_slot(Cache& cache) {
+  Thread* thread = this_thread();
+  if (thread == nullptr && (thread = adopt_thread()) == nullptr) return nullptr;
+  Lane*& lane = thread->lanes[cache.id];
+  if (lane == nullptr && (lane = make_lane()) == nullptr) return nullptr;
+  if (lane->cursor->when_free == Slot::unbound) {
+    lane->next = std::exchange(cache.lanes, lane);
+  } else if (Slot* slot = find_free_slot(cache)) {
+    return slot;
+  } else if (!double_slots(*lane)) {
+    return nullptr;
   }
-  Slot* slot = find_free_slot();
-  return slot != nullptr ? slot : double_slots(*this_thread());
+  for (Slot* slot = lane->cursor; slot->when_free == Slot::unbound; slot = slot->following) {
+    bind(*slot, Slot::free_for(&cache));
+    ++cache.slots;
+  }
+  return find_free_slot(cache);
 }
 
-Thread* first_thread() { return threads.load(std::memory_order_relaxed); }
+void unbind_slots(Cache& cache) {
+  for_each_slot(cache.lanes, [](Slot& slot) { bind(slot, Slot::unbound); });
+}
 
-std::size_t slot_count() { return all_slots; }
-
-void prepare_barrier() {
+void prepare_holds() {
+  threads = nullptr;
+  new (lane_pool) Pool<Lane>;
   // The flag also sends hits and releases the slow way, where ThreadSanitizer is told of them.
   if (is_hidden_from_thread_sanitizer() || !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
     process.ring.raise(gate_fenced);

@@ -10,14 +10,28 @@
 
 // A slot. Slots are never freed, and outlive their thread.
 struct alignas(64) memfeed_region {
-  // Set by the owning thread, and cleared by whoever releases.
-  std::atomic<memfeed::Region*> region{nullptr};
+  static memfeed::Address free_for(const memfeed_cache* cache) {
+    return reinterpret_cast<memfeed::Address>(cache) + memfeed::gate_applied;
+  }
+  static constexpr memfeed::Address unbound = 64 + memfeed::gate_applied;  // no cache is there
+
+  // A region, which the owning thread sets; or `when_free`, which whoever releases sets.
+  std::atomic<memfeed::Address> holds{unbound};
   // Under the lock: the region whose count includes this slot. A release must take the lock if set.
   std::atomic<memfeed::Region*> counted{nullptr};
   // The bytes that were asked for. Relaxed: only a diagnostic reads them, of holds that it races.
-  std::atomic<memfeed::Address> start{0}, end{0};
-  std::atomic<memfeed_region*> next{nullptr};  // a thread's slots form a ring
-  const std::atomic<std::uint64_t>* gate = memfeed::process.ring.gate_word();
+  std::atomic<memfeed::Address> start{0}, length{0};
+  memfeed::Address when_free = unbound;  // changes only while no cache uses the slot
+  // Relaxed, and not read-modify-write: only the owner writes, and stats only sum.
+  std::atomic<std::uint64_t> hits{0};
+  memfeed_region* next = this;       // where the owner last went from here, in any of its lanes
+  memfeed_region* following = this;  // in the lane's ring; written by the owner, under the lock
+
+  // Null if it is free. Acquire pairs with the release of a hold: its use of the key is over.
+  [[nodiscard]] memfeed::Region* region() const {
+    const memfeed::Address word = holds.load(std::memory_order_acquire);
+    return (word & memfeed::gate_applied) == 0 ? reinterpret_cast<memfeed::Region*>(word) : nullptr;
+  }
 };
 
 namespace memfeed {
@@ -26,50 +40,39 @@ using Slot = memfeed_region;
 
 inline constexpr std::size_t most_caches = 4096;
 
-// What a hit needs of its thread.
-struct Holder {
-  Slot* slot;  // where the next hold goes, if that is free
-  // By cache. Relaxed, and not read-modify-write: only the owner writes, and stats only sum.
-  std::atomic<std::uint64_t> hits[most_caches];
+// One thread's slots for one cache. A later cache with the same id takes them over.
+struct Lane {
+  Slot first_slots[2];  // few, since each is looked at whenever a hot region is retired
+  Slot* cursor = first_slots;
+  std::size_t slots = 0, passed = 0;  // the latter since its free slots were last counted
+  Lane *next = nullptr, *next_free = nullptr;
 };
 
-// Before a thread's first acquire, one whose slot is never free.
-inline Holder& this_holder() { return *reinterpret_cast<Holder*>(memfeed_hit_thread_1); }
+// Where this thread's next hold goes, if that is free. At first, a slot that never is.
+inline Slot& this_slot() { return *reinterpret_cast<Slot*>(memfeed_hit_slot_1); }
 
-// A thread's part in the caches. When the thread ends, the next new one takes it over.
-struct Thread {
-  Slot first_slots[4];  // few, since each is looked at whenever a hot region is retired
-  Thread* next;
-  std::atomic<bool> in_use;
-  std::size_t slots, passed;  // the latter since its free slots were last counted
-  Holder holder;
-};
+// Moves this thread on to a free slot, if it has enough of them for the cache. Needs no lock.
+Slot* find_free_slot(const memfeed_cache& cache);
+
+// The rest needs the caches' lock.
+Slot* make_free_slot(memfeed_cache& cache);  // null if memory is lacking
 
 template <class Visit>
-void for_each_slot_of(Thread& thread, Visit visit) {
-  Slot* slot = thread.first_slots;
-  do {
-    visit(*slot);
-    slot = slot->next.load(std::memory_order_relaxed);  // written by the owner, under the lock
-  } while (slot != thread.first_slots);
+void for_each_slot(Lane* lanes, Visit visit) {
+  for (Lane* lane = lanes; lane != nullptr; lane = lane->next) {
+    Slot* slot = lane->first_slots;
+    do {
+      visit(*slot);
+      slot = slot->following;
+    } while (slot != lane->first_slots);
+  }
 }
 
-// Moves this thread on to a free slot, if it has enough of them. Needs no lock.
-Slot* find_free_slot();
+// For a cache that ends, and has no holds.
+void unbind_slots(memfeed_cache& cache);
 
-// These need the caches' lock.
-Slot* make_free_slot();  // null if memory is lacking
-Thread* first_thread();
-std::size_t slot_count();
-
-template <class Visit>
-void for_each_slot(Visit visit) {
-  for (Thread* thread = first_thread(); thread != nullptr; thread = thread->next)
-    for_each_slot_of(*thread, visit);
-}
-
-// Readies the barrier, or has hits and releases fence for themselves.
-void prepare_barrier();
+// Leaves a parent's slots behind, and readies the barrier or has hits fence for themselves.
+void prepare_holds();
 // As if every thread of the process had run a full fence at this moment.
 void barrier_on_all_threads();
 

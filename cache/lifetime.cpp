@@ -19,6 +19,12 @@ void count(Slot& slot, Region& region) {
   if (earlier != nullptr) uncount(*earlier);
 }
 
+template <class Visit>
+void for_each_cooling_slot(Visit visit) {
+  for (Cache* cache = domain.caches; cache != nullptr; cache = cache->next)
+    if (cache->has_cooling) for_each_slot(cache->lanes, visit);
+}
+
 }  // namespace
 
 void file(Region& region) {
@@ -56,7 +62,7 @@ void cool(Region& region) {
   region.hit_end[0].store(0, std::memory_order_relaxed);
   region.hit_end[1].store(0, std::memory_order_relaxed);
   region.state = State::cold;
-  region.cooling = true;
+  region.cooling = region.cache->has_cooling = true;
   domain.cooling.move_to_back(&region);
 }
 
@@ -65,11 +71,9 @@ void count_cooled_holds() {
   // it sees the region unfit.
   barrier_on_all_threads();
   bool found_holds = false;
-  for_each_slot([&](Slot& slot) {
-    // Acquire pairs with the release of a hold: its use of the key is over.
-    Region* region = slot.region.load(std::memory_order_acquire);
+  for_each_cooling_slot([&](Slot& slot) {
+    Region* region = slot.region();
     if (region == nullptr || region->list != &domain.cooling ||
-        region->cache->generation != generation() ||
         slot.counted.load(std::memory_order_relaxed) == region)
       return;
     count(slot, *region);
@@ -78,24 +82,23 @@ void count_cooled_holds() {
   if (found_holds) {
     // A release empties its slot and then looks whether it is counted: the same pairing again.
     barrier_on_all_threads();
-    for_each_slot(settle_slot);
+    for_each_cooling_slot(settle_slot);
   }
   while (Region* region = domain.cooling.front()) {
-    region->cooling = false;
+    region->cooling = region->cache->has_cooling = false;
     file(*region);
   }
 }
 
 void hold(Slot& slot, Region& region) {
   // Relaxed: whoever reads it takes the lock, or gets the handle from this thread.
-  slot.region.store(&region, std::memory_order_relaxed);
+  slot.holds.store(reinterpret_cast<Address>(&region), std::memory_order_relaxed);
   count(slot, region);
 }
 
 Region* settle_slot(Slot& slot) {
   Region* counted = slot.counted.load(std::memory_order_relaxed);
-  // Acquire pairs with the release of the hold.
-  if (counted == nullptr || slot.region.load(std::memory_order_acquire) == counted) return nullptr;
+  if (counted == nullptr || slot.region() == counted) return nullptr;
   slot.counted.store(nullptr, std::memory_order_relaxed);
   uncount(*counted);
   return counted;

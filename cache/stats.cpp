@@ -38,15 +38,9 @@ void read_counts(const Cache* only, memfeed_cache_stats& stats) {
 
 }  // namespace
 
-std::uint64_t hits_of(std::size_t id) {
-  std::uint64_t hits = 0;
-  for (const Thread* thread = first_thread(); thread != nullptr; thread = thread->next)
-    hits += thread->holder.hits[id].load(std::memory_order_relaxed);
-  return hits;
-}
-
 void add_counters(Counters& total, const Cache& cache) {
-  total.hits += hits_of(cache.id) - cache.hits_before;
+  for_each_slot(cache.lanes,
+                [&](const Slot& slot) { total.hits += slot.hits.load(std::memory_order_relaxed); });
   for (const auto counter :
        {&Counters::misses, &Counters::uncached, &Counters::registrations, &Counters::evictions,
         &Counters::deregistrations, &Counters::invalidations, &Counters::freed_in_flight})

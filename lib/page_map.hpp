@@ -186,6 +186,9 @@ class PageMap {
         Address entry = group.get(index);
         if (!is_node(entry) && !whole && entry != value) {
           Node* node = pool_below<Shift>().take();
+          // So that no guess in a node is null.
+          if (node->entries[0].load(std::memory_order_relaxed) == 0)
+            fill(group_of(node), ~std::uint64_t{0}, value);
           fill(group_of(node), ~std::uint64_t{0}, entry);
           entry = reinterpret_cast<Address>(node) + 1;
           fill(group, bits & -bits, entry);

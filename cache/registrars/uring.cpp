@@ -214,6 +214,6 @@ int memfeed_uring_cache_create(io_uring* ring, const memfeed_cache_options* opti
   return 0;
 }
 
-int memfeed_uring_index(const memfeed_region* region) {
+int(memfeed_uring_index)(const memfeed_region* region) {
   return slot_of(memfeed_region_key(region));
 }

@@ -56,6 +56,6 @@ int memfeed_verbs_cache_create(ibv_pd* pd, const memfeed_cache_options* options_
   return memfeed_cache_create(&registrar, &options, out);
 }
 
-ibv_mr* memfeed_verbs_mr(const memfeed_region* region) {
+ibv_mr*(memfeed_verbs_mr)(const memfeed_region* region) {
   return static_cast<ibv_mr*>(memfeed_region_key(region));
 }

@@ -1,7 +1,7 @@
 /* The hit and the release, inline, because two calls into a shared library cost more than both.
  * <memfeed/cache.h> includes this file. Nothing in it is for programs to use by name.
  *
- * These layouts belong to memfeed_hit_thread_1. A library with other layouts keeps that variable,
+ * These layouts belong to memfeed_hit_slot_1. A library with other layouts keeps that variable,
  * and points it at a slot that is never free: older programs then make calls. */
 #ifndef MEMFEED_HIT_H
 #define MEMFEED_HIT_H
@@ -19,20 +19,19 @@ struct __attribute__((may_alias)) memfeed_hit_region {
   uintptr_t hit_end[2], start, end;
   void* key;
 };
+/* A slot serves one thread and one cache. While it is free, `holds` equals `when_free`: the address
+ * of that cache plus the flags of an open gate. */
 struct __attribute__((may_alias)) memfeed_hit_slot {
-  const struct memfeed_hit_region *region, *counted;
-  uintptr_t start, end;
+  uintptr_t holds, counted, start, length, when_free;
+  uint64_t hits;
   struct memfeed_hit_slot* next;
-  const uint64_t* gate;
-};
-struct __attribute__((may_alias)) memfeed_hit_thread {
-  struct memfeed_hit_slot* slot;
-  uint64_t hits[4096];
 };
 struct __attribute__((may_alias)) memfeed_hit_cache {
-  size_t id;
   const uintptr_t* shortcuts[2][16]; /* of the cached and of the kept regions, by access */
 };
+
+/* The caches have applied every event, and no flag asks for more care. */
+enum { MEMFEED_HIT_GATE_OPEN = 8 };
 
 /* glibc has a little static thread-local space for libraries that come by dlopen; musl has none. */
 #ifdef __GLIBC__
@@ -40,28 +39,18 @@ struct __attribute__((may_alias)) memfeed_hit_cache {
 #else
 #define MEMFEED_HIT_TLS
 #endif
-/* NOLINTNEXTLINE(bugprone-dynamic-static-initializers): __thread allows none */
-MEMFEED_API extern __thread struct memfeed_hit_thread* memfeed_hit_thread_1 MEMFEED_HIT_TLS;
-MEMFEED_HOT_API void memfeed_hit_finish_release_1(const memfeed_cache* cache,
-                                                  struct memfeed_hit_slot* slot);
+/* NOLINTBEGIN(bugprone-dynamic-static-initializers): __thread allows none */
+MEMFEED_API extern __thread struct memfeed_hit_slot* memfeed_hit_slot_1 MEMFEED_HIT_TLS;
+/* The same in every thread. A plain variable could be bound to another copy of the library. */
+MEMFEED_API extern __thread const unsigned char* const memfeed_hit_gate_1 MEMFEED_HIT_TLS;
+/* NOLINTEND(bugprone-dynamic-static-initializers) */
+MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot,
+                                                  uintptr_t when_free);
 
 #define MEMFEED_HIT_INLINE static __inline__ __attribute__((always_inline, unused))
 #define MEMFEED_HIT_RARELY(condition) __builtin_expect(!!(condition), 0)
 /* Whatever is loaded like this was stored with release, after what it leads to was made. */
 #define MEMFEED_HIT_LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
-
-/* The caches have applied every event, and no flag asks for more care. */
-MEMFEED_HIT_INLINE int memfeed_hit_is_quiet(const struct memfeed_hit_slot* slot) {
-  return (MEMFEED_HIT_LOAD(*slot->gate) & 0xff) == 8;
-}
-
-/* A shortcut stands for 256 KiB. It is null, a region, or the address plus one of a region for each
- * 4 KiB. It may be out of date, or be meant for another address: the second look will tell. */
-MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintptr_t address) {
-  const uintptr_t entry = MEMFEED_HIT_LOAD(shortcuts[address >> 18 & 0x3ffff]);
-  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
-  return MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 12 & 63]);
-}
 
 /* Between the store to a slot and the next look. The compiler's order is enough, because the other
  * side runs a barrier on this thread; where it cannot, the gate sends us to a `fenced` path. */
@@ -70,45 +59,61 @@ MEMFEED_HIT_INLINE void memfeed_hit_order(int fenced) {
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
-MEMFEED_HIT_INLINE void memfeed_hit_empty(const memfeed_cache* cache, struct memfeed_hit_slot* slot,
-                                          int fenced) {
+MEMFEED_HIT_INLINE void memfeed_hit_empty(struct memfeed_hit_slot* slot, int fenced) {
+  const uintptr_t when_free = slot->when_free;
   /* Release: whoever deregisters does so after this holder's last use. */
-  __atomic_store_n(&slot->region, (const struct memfeed_hit_region*)0, __ATOMIC_RELEASE);
+  __atomic_store_n(&slot->holds, when_free, __ATOMIC_RELEASE);
   memfeed_hit_order(fenced);
-  if (MEMFEED_HIT_RARELY(__atomic_load_n(&slot->counted, __ATOMIC_RELAXED)))
-    memfeed_hit_finish_release_1(cache, slot);
+  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->counted)))
+    memfeed_hit_finish_release_1(slot, when_free);
+}
+
+/* A shortcut stands for 256 KiB. It is null, a region, or the address plus one of a region for each
+ * 4 KiB. It may be out of date, or be meant for another address: the second look will tell. */
+MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintptr_t address) {
+  uintptr_t entry = MEMFEED_HIT_LOAD(shortcuts[address >> 18 & 0x3ffff]);
+  if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
+#ifdef __x86_64__
+  /* As below, for which GCC takes three instructions. */
+  __asm__ volatile("mov {-1(%0,%1,8), %0|%0, [%0+%1*8-1]}"
+                   : "+r"(entry)
+                   : "r"(address >> 12 & 63)
+                   : "memory");
+#else
+  entry = MEMFEED_HIT_LOAD(((const uintptr_t*)(entry - 1))[address >> 12 & 63]);
+#endif
+  if (!entry) __builtin_unreachable();
+  return entry;
 }
 
 /* Tries a hold in this free slot. If the region is unfit, the slot may have been counted meanwhile;
  * the library's slow path, which always follows, sees to that. Relaxed stores: memfeed_hit_order
  * says why for the region, and the others are for statistics. */
-MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_thread* thread,
-                                        struct memfeed_hit_slot* slot, const memfeed_cache* handle,
-                                        int kept, uintptr_t start, uintptr_t end, unsigned access,
+MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const memfeed_cache* handle,
+                                        int kept, uintptr_t start, size_t length, unsigned access,
                                         int fenced) {
   const struct memfeed_hit_cache* cache = (const struct memfeed_hit_cache*)handle;
   const uintptr_t* shortcuts = MEMFEED_HIT_LOAD(cache->shortcuts[kept][access]);
   const struct memfeed_hit_region* region;
-  uint64_t* hits;
   if (MEMFEED_HIT_RARELY(!shortcuts)) return 0;
   region = (const struct memfeed_hit_region*)memfeed_hit_guess(shortcuts, start);
   if (MEMFEED_HIT_RARELY(!region)) return 0;
 
   __atomic_store_n(&slot->start, start, __ATOMIC_RELAXED);
-  __atomic_store_n(&slot->end, end, __ATOMIC_RELAXED);
-  __atomic_store_n(&slot->region, region, __ATOMIC_RELAXED);
+  __atomic_store_n(&slot->length, length, __ATOMIC_RELAXED);
+  __atomic_store_n(&slot->holds, (uintptr_t)region, __ATOMIC_RELAXED);
   memfeed_hit_order(fenced);
   /* The second look. Once an end is above zero, the region cannot change under this hold. */
-  if (MEMFEED_HIT_RARELY(end > MEMFEED_HIT_LOAD(region->hit_end[access & 1])) ||
+  if (MEMFEED_HIT_RARELY(start + length > MEMFEED_HIT_LOAD(region->hit_end[access & 1])) ||
       MEMFEED_HIT_RARELY(start < region->start)) {
-    __atomic_store_n(&slot->region, (const struct memfeed_hit_region*)0, __ATOMIC_RELEASE);
+    __atomic_store_n(&slot->holds, slot->when_free, __ATOMIC_RELEASE); /* as in memfeed_hit_empty */
     return 0;
   }
-  hits = &thread->hits[cache->id];
 #ifdef __x86_64__
-  __asm__("inc{q} %0" : "+m"(*hits));
+  __asm__("inc{q} %0" : "+m"(slot->hits));
 #else
-  __atomic_store_n(hits, __atomic_load_n(hits, __ATOMIC_RELAXED) + 1, __ATOMIC_RELAXED);
+  __atomic_store_n(&slot->hits, __atomic_load_n(&slot->hits, __ATOMIC_RELAXED) + 1,
+                   __ATOMIC_RELAXED);
 #endif
   return 1;
 }
@@ -116,36 +121,35 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_thread* thread,
 /* A hit takes no lock, makes no system call, and writes only to its own thread's memory. */
 MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, int kept, const void* address,
                                    size_t length, unsigned access, memfeed_region** out) {
-  struct memfeed_hit_thread* thread = memfeed_hit_thread_1;
-  struct memfeed_hit_slot* slot = thread->slot;
-  const uintptr_t start = (uintptr_t)address, end = start + length;
-  if (MEMFEED_HIT_RARELY(!cache)) return 0;
-  if (MEMFEED_HIT_RARELY(end <= start)) return 0;
+  struct memfeed_hit_slot* slot = memfeed_hit_slot_1;
+  /* One comparison tells that the gate is open, and that a slot is free and serves this cache. */
+  const uintptr_t wanted = (uintptr_t)cache + MEMFEED_HIT_LOAD(*memfeed_hit_gate_1);
+  const uintptr_t start = (uintptr_t)address;
+  if (MEMFEED_HIT_RARELY(start + length <= start)) return 0;
   if (MEMFEED_HIT_RARELY(access > 15)) return 0;
   if (MEMFEED_HIT_RARELY(!out)) return 0;
-  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->region))) {
-    slot = MEMFEED_HIT_LOAD(slot->next);
-    if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->region))) return 0;
-    thread->slot = slot;
+  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) {
+    slot = slot->next;
+    if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) return 0;
+    memfeed_hit_slot_1 = slot;
   }
-  if (MEMFEED_HIT_RARELY(!memfeed_hit_is_quiet(slot))) return 0;
-  if (MEMFEED_HIT_RARELY(!memfeed_hit_hold(thread, slot, cache, kept, start, end, access, 0)))
-    return 0;
+  if (MEMFEED_HIT_RARELY(!memfeed_hit_hold(slot, cache, kept, start, length, access, 0))) return 0;
+  if (!slot) __builtin_unreachable();
   *out = (memfeed_region*)slot;
   return 1;
 }
 
-MEMFEED_HIT_INLINE int memfeed_hit_release(const memfeed_cache* cache, memfeed_region* region) {
-  struct memfeed_hit_slot* slot = (struct memfeed_hit_slot*)region;
-  if (MEMFEED_HIT_RARELY(!slot)) return 1;
-  if (MEMFEED_HIT_RARELY(!memfeed_hit_is_quiet(slot))) return 0;
-  memfeed_hit_empty(cache, slot, 0);
+MEMFEED_HIT_INLINE int memfeed_hit_release(memfeed_region* region) {
+  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(*memfeed_hit_gate_1) != MEMFEED_HIT_GATE_OPEN)) return 0;
+  if (MEMFEED_HIT_RARELY(!region)) return 1;
+  memfeed_hit_empty((struct memfeed_hit_slot*)region, 0);
   return 1;
 }
 
 MEMFEED_HIT_INLINE void* memfeed_hit_key(const memfeed_region* region) {
   const struct memfeed_hit_slot* slot = (const struct memfeed_hit_slot*)region;
-  return slot ? __atomic_load_n(&slot->region, __ATOMIC_RELAXED)->key : 0;
+  if (MEMFEED_HIT_RARELY(!slot)) return 0;
+  return ((const struct memfeed_hit_region*)__atomic_load_n(&slot->holds, __ATOMIC_RELAXED))->key;
 }
 
 /* NOLINTEND(modernize-use-nullptr) */
@@ -154,13 +158,17 @@ MEMFEED_HIT_INLINE void* memfeed_hit_key(const memfeed_region* region) {
 MEMFEED_HIT_INLINE int memfeed_hit_or_acquire(memfeed_cache* cache, const void* address,
                                               size_t length, unsigned access,
                                               memfeed_region** out) {
-  return memfeed_hit(cache, 0, address, length, access, out)
-             ? 0
-             : memfeed_cache_acquire(cache, address, length, access, out);
+  memfeed_region* held; /* apart from the caller's, which can then stay in a register */
+  int error;
+  if (memfeed_hit(cache, 0, address, length, access, out)) return 0;
+  error = memfeed_cache_acquire(cache, address, length, access, out ? &held : 0);
+  if (out) *out = held;
+  return error;
 }
 
 MEMFEED_HIT_INLINE void memfeed_hit_or_release(memfeed_cache* cache, memfeed_region* region) {
-  if (!memfeed_hit_release(cache, region)) memfeed_cache_release(cache, region);
+  (void)cache; /* a hold knows its own */
+  if (!memfeed_hit_release(region)) memfeed_cache_release(0, region);
 }
 
 #define memfeed_cache_acquire(...) memfeed_hit_or_acquire(__VA_ARGS__)

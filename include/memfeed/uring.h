@@ -25,6 +25,9 @@ MEMFEED_API int memfeed_uring_cache_create(struct io_uring* ring,
 
 /* The buf_index for io_uring_prep_read_fixed and the like. Hold the region until they complete. */
 MEMFEED_HOT_API int memfeed_uring_index(const memfeed_region* region);
+#ifdef memfeed_region_key /* hits are inline */
+#define memfeed_uring_index(...) ((int)(intptr_t)memfeed_region_key(__VA_ARGS__) - 1)
+#endif
 
 #ifdef __cplusplus
 }

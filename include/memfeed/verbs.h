@@ -20,6 +20,9 @@ MEMFEED_API int memfeed_verbs_cache_create(struct ibv_pd* pd,
 /* The region's key as what it is. Work requests name its bytes by their ordinary addresses. The
  * cache owns it: never pass it to ibv_dereg_mr or ibv_rereg_mr, nor leave a window bound to it. */
 MEMFEED_HOT_API struct ibv_mr* memfeed_verbs_mr(const memfeed_region* region);
+#ifdef memfeed_region_key /* hits are inline */
+#define memfeed_verbs_mr(...) ((struct ibv_mr*)memfeed_region_key(__VA_ARGS__))
+#endif
 
 #ifdef __cplusplus
 }

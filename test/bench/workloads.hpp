@@ -117,19 +117,34 @@ void hit_random() {
   }));
 }
 
+// As with a message that is striped over several cards, each with its cache.
+template <Peer P>
+void hit_caches() {
+  std::deque<Warm<P>> others;
+  Warm<P> warm(1);
+  std::vector<Warm<P>*> all{&warm};
+  while (all.size() < parameter("caches", 2)) all.push_back(&others.emplace_back(1));
+  warm.serve_hits(Timer([&](std::size_t count) {
+    for (auto next = all.begin(); count != 0; --count) {
+      use((*next)->peer, (*next)->buffers[0], page);
+      if (++next == all.end()) next = all.begin();
+    }
+  }));
+}
+
 // As with messages in flight: each hit is held until `holds` later ones have been made.
 template <Peer P>
 void hit_window() {
   const std::size_t holds = parameter("holds", 16);
   Warm<P> warm(holds);
-  const auto acquire = [&](std::size_t i) { return warm.peer.acquire(warm.buffers[i], page); };
-  std::vector<decltype(acquire(0))> window;
-  for (std::size_t i = 0; i < holds; ++i) window.push_back(acquire(i));
+  std::vector<decltype(warm.peer.acquire(nullptr, 0))> window;
+  for (std::size_t i = 0; i < holds; ++i)
+    window.push_back(warm.peer.acquire(warm.buffers[i], page));
   std::size_t oldest = 0;
   warm.serve_hits(Timer([&](std::size_t count) {
     for (; count != 0; --count) {
       warm.peer.release(window[oldest]);
-      window[oldest] = acquire(oldest);
+      window[oldest] = warm.peer.acquire(warm.buffers[oldest], page);
       if (++oldest == holds) oldest = 0;
     }
   }));
@@ -326,6 +341,7 @@ std::map<std::string, void (*)()> workloads() {
   return {
       {"hit-one", hit_one<P>},
       {"hit-random", hit_random<P>},
+      {"hit-caches", hit_caches<P>},
       {"hit-window", hit_window<P>},
       {"hit-threads", hit_threads<P>},
       {"hit-new-thread", hit_new_thread<P>},

@@ -1,5 +1,8 @@
 // What a key covers and allows: merging, rights, kept ranges, and the counts of them.
+#include <memory>
 #include <random>
+#include <thread>
+#include <utility>
 
 #include "test/support/subjects.hpp"
 
@@ -237,6 +240,49 @@ const CaseOn counts(each_level(), "stats/count what happened", [] {
   REQUIRE(stats.bytes == page && stats.peak_bytes == 2 * page &&
           stats.level == this_system().level);
 });
+
+const CaseOn by_cache(main_systems(), "stats/each cache counts its own hits, as caches come and go",
+                      [] {
+                        struct Subject {
+                          Cache cache{Device::counting};
+                          std::vector<memfeed_region*> held;
+                          std::uint64_t acquires = 0;
+                        };
+                        std::unique_ptr<Subject> subjects[3];
+                        char* buffer = map_apart(page);
+                        std::mt19937 random(run_options().seed);
+                        const auto end = [](Subject& subject) {
+                          for (memfeed_region* region : subject.held) subject.cache.release(region);
+                          REQUIRE_THAT(subject.cache.stats().hits + subject.cache.stats().misses,
+                                       ==, subject.acquires);
+                          REQUIRE_THAT(subject.cache.stats().misses, <, 10);
+                        };
+                        const auto step = [&] {
+                          auto& subject = subjects[random() % std::size(subjects)];
+                          if (!subject) subject = std::make_unique<Subject>();
+                          auto& [cache, held, acquires] = *subject;
+                          if (const unsigned choice = random() % 1000; choice == 0) {
+                            end(*std::exchange(subject, nullptr));
+                          } else if (choice < 600 || held.empty()) {
+                            held.push_back(cache.acquire(buffer, page));
+                            ++acquires;
+                          } else {
+                            std::swap(held[random() % held.size()], held.back());
+                            REQUIRE(cache.device.find(memfeed_region_key(held.back())).address ==
+                                    buffer);
+                            cache.release(held.back());
+                            held.pop_back();
+                          }
+                        };
+                        for (int round = 0; round < 10; ++round) {
+                          std::thread([&] {
+                            for (int count = 0; count < 1000; ++count) step();
+                          }).join();
+                          for (int count = 0; count < 1000; ++count) step();
+                        }
+                        for (auto& subject : subjects)
+                          if (subject) end(*subject);
+                      });
 
 const CaseOn in_flight(main_systems(), "stats/count buffers that are freed in flight", [] {
   Cache cache;

@@ -84,6 +84,7 @@ THREADS = [
     Row("hit-key", "hit, and read the key", "hit-one key=1"),
     Row("hit-2-held", "hit, with 2 holds at a time", "hit-window holds=2"),
     Row("hit-1k-held", "hit, with 1,000 holds at a time", "hit-window holds=1000"),
+    Row("hit-3-caches", "hit, in 3 caches by turns", "hit-caches caches=3"),
     Row("hit-limited", "hit, with a limit on regions", "hit-one max_regions=1000"),
     Row("hit-64-shared", "hit, 64 threads, one buffer", f"{CROWD} regions=1", rounds=3),
     Row("hit-64-own", "hit, 64 threads, own buffers", CROWD, rounds=3),
