@@ -86,6 +86,12 @@ int Descriptor::adopt(long result) {
   fstat(static_cast<int>(result), &status);
   device_ = status.st_dev;
   inode_ = status.st_ino;
+  // All eventfds and their kin have one inode. A signal that is never sent tells ours apart.
+  // Relaxed: any number will do.
+  static constinit std::atomic<unsigned> marks{0};
+  if (call(SYS_fcntl, result, F_GETSIG) == 0)
+    call(SYS_fcntl, result, F_SETSIG, 64 - marks.fetch_add(1, std::memory_order_relaxed) % 64);
+  mark_ = call(SYS_fcntl, result, F_GETSIG);
   number_plus_one_.store(static_cast<int>(result) + 1, std::memory_order_relaxed);
   return 0;
 }
@@ -96,7 +102,8 @@ bool Descriptor::is_still_ours() const {
   struct stat status {};
   const bool open = fstat(number(), &status) == 0;
   errno = saved;
-  return open && status.st_dev == device_ && status.st_ino == inode_;
+  return open && status.st_dev == device_ && status.st_ino == inode_ &&
+         call(SYS_fcntl, number(), F_GETSIG) == mark_;
 }
 
 void Descriptor::close() {

@@ -105,6 +105,7 @@ class Descriptor {
  private:
   std::atomic<int> number_plus_one_{0};
   std::uint64_t device_ = 0, inode_ = 0;
+  long mark_ = 0;
 };
 
 // Blocks all of this thread's signals while it lives.
