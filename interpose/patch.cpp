@@ -72,8 +72,6 @@ const char* patch(Range code, const dl_phdr_info& object) {
     return code_is_read_only;
   }
 
-  // A handler must not find its own thread's site half written.
-  const os::SignalsBlocked blocked;
   const char* why_not = nullptr;
   for (std::size_t index = 0; index < sites.count; ++index) {
     const auto stub = reinterpret_cast<Address>(&stubs[index]);

@@ -38,6 +38,8 @@ unsigned try_calls(const symbols::Functions& calls) {
 sources::Trial sources::start_hooks(unsigned wanted) {
   const bool wants_sites = (wanted & MEMFEED_SOURCE_SITES) != 0;
   if (wants_sites) {
+    // A handler must not find its own thread's site half written, nor fork and wait for this lock.
+    const os::SignalsBlocked blocked;
     const Lock lock(process.patching);
     if (!sites_are_current.exchange(true) || is_installing.load()) {
       is_installing.store(true);
