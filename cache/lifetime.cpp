@@ -148,6 +148,12 @@ void dispose(Region& region) {
   class_of(region).pools[region.kept ? 1 : 0].give_back(&region);
 }
 
+bool may_wait() {
+  for (const Region* region = domain.leaving.front(); region != nullptr; region = region->next)
+    if (pthread_equal(region->remover, pthread_self()) != 0) return false;
+  return !domain.leaving.empty();
+}
+
 void await_departure() {
   const std::uint32_t round = domain.departures.load(std::memory_order_relaxed) | 1;
   domain.departures.store(round, std::memory_order_relaxed);

@@ -17,10 +17,9 @@ void reclaim() {
   const Locked locked;
   apply_events();
   while (domain.for_reclaimer != 0) {
-    Cache* cache = domain.caches;
-    while (!cache->uses_reclaimer() || cache->garbage.empty()) cache = cache->next;
-    domain.reclaiming = cache->garbage.front();
-    collect(*cache, 1);
+    Region& region = garbage_for_any_thread();
+    domain.reclaiming = &region;
+    deregister(region);
     domain.reclaiming = nullptr;
   }
 }

@@ -24,6 +24,8 @@ class Hook {
   Hook(const Call& call, unsigned source) : call_(call), threats_(threats_of(call)) {
     if (call.arguments[0] == trial_address.load(std::memory_order_relaxed)) [[unlikely]]
       trial_sources.fetch_or(source, std::memory_order_relaxed);
+    // Relaxed: it matters to a fork that comes after the registration that makes this call.
+    if (hides_from_children(call)) process.saw_dont_fork.store(true, std::memory_order_relaxed);
     version_ = process.filter.version();
     interesting_ = is_wanted(0, version_) || is_wanted(1, version_) || starts_a_userfaultfd(call) ||
                    may_remap_huge_pages(call);

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
+#include <bit>
+
 #include "lib/process.hpp"
 
 #ifndef SYS_process_madvise
@@ -38,6 +40,7 @@ inline constexpr HookedSyscall hooked_syscalls[] = {
     {SYS_remap_file_pages, "remap_file_pages"},
     // These seldom change pages, but tell of other patchers and other users of userfaultfd.
     {SYS_mprotect, "mprotect"},
+    {SYS_pkey_mprotect, "pkey_mprotect"},
     {SYS_ioctl, "ioctl"},
     {SYS_userfaultfd, "userfaultfd"},
 };
@@ -65,7 +68,13 @@ namespace syscalls {
 
 inline constexpr Address remap_dont_unmap = 4;
 inline constexpr Address map_exactly = MAP_FIXED | 0x100000;  // or MAP_FIXED_NOREPLACE
-inline constexpr Address huge_page = Address{2} << 20, giant_page = Address{1} << 30;
+// A bit for each size. Elsewhere than on x86-64 they depend on the kernel, from 64 KiB to 16 GiB.
+#ifdef __x86_64__
+inline constexpr Address huge_page_sizes = 1 << 21 | 1 << 30;
+#else
+inline constexpr Address huge_page_sizes = (Address{1} << 35) - (1 << 16);
+#endif
+inline constexpr Address huge_page = huge_page_sizes & -huge_page_sizes;
 
 // Advice that leaves pinned pages where they are. All other advice discards.
 constexpr bool is_harmless(Address advice) {
@@ -88,7 +97,7 @@ inline Event span(unsigned cause, Address address, Address length, Address unit 
 // A file or segment of huge pages makes the kernel round its length up; only the alignment tells.
 inline Event possible_huge_tail(Range range) {
   if (range.empty() || range.start % huge_page != 0) return {};
-  const Address unit = range.start % giant_page == 0 ? giant_page : huge_page;
+  const Address unit = std::bit_floor(huge_page_sizes & (range.start ^ (range.start - 1)));
   return {{range.end, range.widened_to(unit).end}, MEMFEED_CAUSE_MAP, Event::vague};
 }
 
@@ -152,6 +161,7 @@ inline Threats threats_of(const Call& call) {
       return {{event, possible_huge_tail(event.range)}};
     }
     case SYS_mprotect:
+    case SYS_pkey_mprotect:
       if (!process.mprotect_moves_pins.load(std::memory_order_relaxed)) return {};
       return {{{span(0, first, second).range, MEMFEED_CAUSE_DISCARD, Event::vague}}};
     case SYS_shmdt:
@@ -201,6 +211,10 @@ inline bool maps_ordinary_memory(const Call& call) {
 
 inline bool may_remap_huge_pages(const Call& call) {
   return call.number == SYS_mremap && call.arguments[0] % syscalls::huge_page == 0;
+}
+
+inline bool hides_from_children(const Call& call) {
+  return call.number == SYS_madvise && static_cast<int>(call.arguments[2]) == MADV_DONTFORK;
 }
 
 inline bool starts_a_userfaultfd(const Call& call) {

@@ -18,6 +18,7 @@ struct alignas(65536) Process {
   std::atomic<unsigned> sources{0};              // the layers that work now
   std::atomic<bool> hooks_need_trial{false};     // someone else has rewritten libc
   std::atomic<bool> saw_unhooked_unmap{false};
+  std::atomic<bool> saw_dont_fork{false};
   std::atomic<bool> records_mappings{false};  // in `history`
   std::atomic<bool> mprotect_moves_pins{false};
   os::Descriptor userfaultfd;

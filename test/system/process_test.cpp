@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
 #include <sys/resource.h>
@@ -54,11 +55,18 @@ const CaseOn signals(each_level(), "process/memfeed's threads take no signal", [
   REQUIRE_THAT(sigwaitinfo(&wanted, nullptr), ==, SIGTERM);
 });
 
+// Without any, memfeed cannot know whether the registrar keeps pages from children.
+bool has_hooks() {
+  return this_system().has(MEMFEED_SOURCE_SITES) || this_system().has(MEMFEED_SOURCE_SYMBOLS);
+}
+
 const CaseOn forks(main_systems(), "process/fork and system among busy threads", [] {
   Cache cache;
   char* buffer = map_apart(4 * page);
   void* key = cache.warm(buffer, 4 * page);
   memfeed_region* held = cache.acquire(buffer, page);
+  memfeed_region* held_longer = nullptr;
+  REQUIRE_OK(memfeed_cache_acquire_once(cache, buffer, page, remote_write, &held_longer));
   const std::jthread busy[] = {keep_busy(cache), keep_busy(cache)};
   race(1, [&](unsigned) {
     in_child([&] {
@@ -71,16 +79,34 @@ const CaseOn forks(main_systems(), "process/fork and system among busy threads",
       Cache own;
       own.warm(buffer, page);
       own.require_working();
+      cache.release(held_longer);
       memfeed_cache_destroy(cache);
     });
     REQUIRE_THAT(std::system("exit 3"), ==, 3 << 8);
-    REQUIRE(cache.transfer(buffer, 4 * page) == key);
+    REQUIRE(cache.transfer(buffer, 4 * page) == key || !has_hooks());
   });
   cache.release(held);
+  cache.release(held_longer);
   require_level_of_system();
   if (this_system().sees_unhooked()) discard_unhooked(buffer, page);
   cache.warm(buffer, 4 * page);
 });
+
+// As libibverbs does after ibv_fork_init.
+const CaseOn dont_fork(
+    main_systems(), "process/a child has the pages that only the cache kept from it", [] {
+      Cache cache;
+      char* buffer = map_apart(page);
+      cache.device.before_register = [](char* pages, std::size_t length, unsigned) {
+        return madvise(pages, length, MADV_DONTFORK);
+      };
+      cache.device.before_deregister = [&] { madvise(buffer, page, MADV_DOFORK); };
+      race(1, [&](unsigned) {
+        cache.warm(buffer, page);
+        *buffer = 42;
+        in_child([&] { REQUIRE(*buffer == 42); });
+      });
+    });
 
 const CaseOn fork_in_start(each_level(), "process/fork while memfeed starts and stops", [] {
   race(2, [](unsigned thread) {
@@ -318,6 +344,21 @@ void close_all_descriptors(bool reuse_numbers) {
   // Not read, written or closed.
   for (const int file : files) REQUIRE_THAT(lseek(file, 0, SEEK_CUR), ==, 0);
 }
+
+// All of these have one inode.
+const CaseOn same_kind(default_system(), "process/an eventfd takes the number of the feed's", [] {
+  int ours = -1;
+  {
+    Feed feed;
+    char* buffer = map_apart(page);
+    REQUIRE_OK(memfeed_watch(feed, buffer, page));
+    ours = dup2(eventfd(0, EFD_NONBLOCK), memfeed_fd(feed));
+    discard(buffer, page);
+    REQUIRE_RESULT(memfeed_read(feed, nullptr, 0), 0);
+  }
+  eventfd_t count = 0;
+  REQUIRE(eventfd_read(ours, &count) == -1 && errno == EAGAIN);
+});
 
 const CaseOn closes(main_systems(), "process/all descriptors are closed",
                     [] { close_all_descriptors(false); });

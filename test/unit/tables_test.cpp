@@ -75,6 +75,13 @@ TEST_CASE("the syscall table finds each call's range") {
         Range{2 * at, 2 * at + 2 * page});
   CHECK(threat({SYS_process_madvise, {0, 1, 1, MADV_DONTNEED}}).range == all_memory);
 
+  // Whatever size of huge page the kernel uses, its rounding is covered.
+  for (Address sizes = syscalls::huge_page_sizes; sizes != 0; sizes &= sizes - 1) {
+    const Address size = sizes & -sizes;
+    const Call over{SYS_mmap, {at + size, 1, 0, MAP_FIXED | MAP_HUGETLB}};
+    CHECK(threat(over).range.hull(threat(over, 1).range) == Range{at + size, at + 2 * size});
+  }
+
   const Call grow{SYS_mremap, {at, page, 3 * page, MREMAP_MAYMOVE}};
   CHECK(outcome_of(grow, threats_of(grow), at).fresh == Range{at + page, at + 3 * page});
   CHECK(outcome_of(grow, threats_of(grow), at).keeps_first);
