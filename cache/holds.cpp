@@ -10,6 +10,8 @@
 namespace {
 
 constinit memfeed::Slot never_free;
+constexpr const void* gate = memfeed::process.ring.gate_word();
+constexpr int lowest_byte = std::endian::native == std::endian::big ? 7 : 0;
 
 }  // namespace
 
@@ -18,8 +20,7 @@ asm(".protected memfeed_hit_slot_1, memfeed_hit_gate_1");
 __thread memfeed_hit_slot* memfeed_hit_slot_1 MEMFEED_HIT_TLS =
     reinterpret_cast<memfeed_hit_slot*>(&never_free);
 __thread const unsigned char* const memfeed_hit_gate_1 MEMFEED_HIT_TLS =
-    reinterpret_cast<const unsigned char*>(memfeed::process.ring.gate_word()) +
-    (std::endian::native == std::endian::big ? 7 : 0);
+    static_cast<const unsigned char*>(gate) + lowest_byte;
 
 namespace memfeed {
 namespace {
