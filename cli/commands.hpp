@@ -18,7 +18,10 @@ struct RunOptions {
   bool stacks = false;
   std::string trace_file;  // Empty for `memfeed run`.
 };
-int run(const RunOptions& options);
+[[noreturn]] void run(const RunOptions& options);
+// Returns only in a child. This process stays to record what the child becomes, and ends as it
+// does.
+void fork_supervisor(const RunOptions& options);
 
 struct DoctorOptions {
   std::string allocator;

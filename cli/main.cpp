@@ -99,9 +99,9 @@ See `memfeed SUBCOMMAND --help` and `man memfeed`.)");
   try {
     if (doctor_app) return doctor(doctor_options);
     if (report_app) return report(report_options);
-    return run(run_options);
+    run(run_options);
   } catch (const std::exception& error) {
-    say(error.what());
+    say("{}", error.what());
     return run_app || trace_app ? exit_own_failure : exit_failure;
   }
 }

@@ -10,20 +10,11 @@ unwind_dep = dependency('libunwind', required: get_option('libunwind'), disabler
 dl_dep = cpp.find_library('dl', required: false)
 
 # The command finds its libraries relative to itself, so that an install can be moved.
-bin_parts = (get_option('prefix') / get_option('bindir')).split('/')
-lib_parts = (get_option('prefix') / get_option('libdir')).split('/')
-bin_to_lib = '.'
-common = 0
-foreach i : range(bin_parts.length())
-  if common == i and lib_parts.get(i, '/') == bin_parts[i]
-    common += 1
-  else
-    bin_to_lib = bin_to_lib / '..'
-  endif
-endforeach
-foreach i : range(common, lib_parts.length())
-  bin_to_lib = bin_to_lib / lib_parts[i]
-endforeach
+bin_to_lib = run_command(
+  find_program('python3'), '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]))',
+  get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir'),
+  check: true,
+).stdout().strip()
 
 style = configure_file(
   input: 'report/style.hpp.in',
@@ -34,11 +25,10 @@ style = configure_file(
 memfeed_command = executable(
   'memfeed',
   'main.cpp', 'run.cpp',
-  'common/process.cpp', 'common/system.cpp', 'common/text.cpp',
-  'doctor/doctor.cpp', 'doctor/examine.cpp', 'doctor/ways.cpp',
-  'report/job.cpp', 'report/page.cpp', 'report/read.cpp', 'report/report.cpp',
-  'report/summary.cpp',
-  'trace/recorder.cpp', 'trace/supervisor.cpp', 'trace/symbols.cpp', 'trace/trace_file.cpp',
+  'common/process.cpp',
+  'doctor/doctor.cpp', 'doctor/ways.cpp',
+  'report/page.cpp', 'report/read.cpp', 'report/report.cpp', 'report/summary.cpp',
+  'trace/supervisor.cpp', 'trace/symbols.cpp',
   style,
   cpp_args: ['-DMEMFEED_BIN_TO_LIB="@0@"'.format(bin_to_lib)]
     + (uring_dep.found() ? ['-DMEMFEED_HAS_URING'] : []),

@@ -1,15 +1,14 @@
 // `memfeed run` and `memfeed trace`: prepare the environment, then start the program.
-#include <fmt/core.h>
+#include <dlfcn.h>
 
-#include <algorithm>
 #include <cstring>
 
+#include "cli/agent/spool.hpp"
 #include "cli/commands.hpp"
 #include "cli/common/process.hpp"
 #include "cli/common/system.hpp"
 #include "cli/common/text.hpp"
 #include "cli/peer_caches.hpp"
-#include "cli/trace/supervisor.hpp"
 
 namespace memfeed::cli {
 namespace {
@@ -38,7 +37,7 @@ std::string why_nothing_is_cached() {
 // Says whether it did. If not, the MPI libraries keep their own caches.
 bool cache_verbs() {
   if (const auto why = why_nothing_is_cached(); !why.empty()) {
-    if (speaks_for_node()) say("nothing is cached, and the program runs as it would have: " + why);
+    if (speaks_for_node()) say("nothing is cached, and the program runs as it would have: {}", why);
     return false;
   }
   preload(find_library("libmemfeed-verbs-preload.so"));
@@ -46,20 +45,29 @@ bool cache_verbs() {
   return true;
 }
 
+void preload_core() {
+  Dl_info library{};
+  dladdr(memfeed_version(), &library);
+  preload(std::filesystem::canonical(library.dli_fname));
+  // ASan refuses to start behind any preload, in case it replaces malloc. These do not.
+  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 }  // namespace
 
-int run(const RunOptions& options) {
+void run(const RunOptions& options) {
   check_settings();
   const bool supervised = options.diagnose || !options.trace_file.empty();
   const bool wants_agent = supervised || options.stats;
-  if (!options.cache_verbs || cache_verbs() || wants_agent) {
-    preload(core_library());
-    // ASan refuses to start behind any preload, in case it replaces malloc. These do not.
-    prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
-  }
+  if (!options.cache_verbs || cache_verbs() || wants_agent) preload_core();
   if (wants_agent) preload(find_library("libmemfeed-agent.so"));
-  if (supervised) return supervise(options);
-  if (options.stats) request_stats();
+  if (const char* why = why_preloads_are_ignored(options.command[0]); why && speaks_for_node()) {
+    say("{} {}, so it ignores LD_PRELOAD: memfeed will see nothing of it", options.command[0], why);
+  }
+  if (supervised) fork_supervisor(options);
+  if (options.stats) {
+    setenv(stats_variable, fmt::format("{} {}", getpid(), rank_label()).c_str(), 1);
+  }
   execute(options.command);
 }
 

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <memfeed/cache.h>
-#include <memfeed/observe.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -23,17 +22,17 @@ std::atomic<Tally*> tally;
 
 // The last acquire of each hold, which is sent on only if its pages are freed.
 struct Acquire {
-  std::atomic<uint64_t> hold;
+  std::atomic<const void*> hold;
   Event event;
 };
 std::array<Acquire, 65536>* acquires;
 
 // Holds are reused, so entries are never removed. Null if its part of the table is full.
-Event* last_acquire(uint64_t hold) {
-  const uint64_t home = hold * 0x9e3779b97f4a7c15 >> 48;
+Event* last_acquire(const void* hold) {
+  const uint64_t home = reinterpret_cast<uintptr_t>(hold) * 0x9e3779b97f4a7c15 >> 48;
   for (uint64_t probe = 0; acquires != nullptr && probe < 64; ++probe) {
     Acquire& entry = (*acquires)[(home + probe) % acquires->size()];
-    uint64_t owner = 0;
+    const void* owner = nullptr;
     if (entry.hold.compare_exchange_strong(owner, hold) || owner == hold) return &entry.event;
   }
   return nullptr;
@@ -44,45 +43,33 @@ void count_acquire(bool hit) {
   if (mine == nullptr) {
     // Threads that race take one each, and the reader adds them up.
     const uint32_t index = spool->tallies_used++;
-    if (index >= spool->tallies.size()) return void(++spool->lost);
+    if (index >= spool->tallies.size()) return spool->lose();
     tally = mine = &spool->tallies[index];
     mine->pid = getpid();
   }
+  mine->time = nanoseconds_now();
   ++(hit ? mine->hits : mine->misses);
 }
 
 // The ids are asked for each time, since a vfork child shares any copy of them.
-Event new_event(unsigned kind) {
-  Event event;
-  std::memset(&event, 0, offsetof(Event, frames));
-  event.kind = kind;
-  event.time = nanoseconds_now();
-  event.pid = getpid();
-  event.tid = thread_id();
+Event event_of(const memfeed_record& record) {
+  Event event{{record, nanoseconds_now(), getpid(), thread_id(), {}, {}}, 0, {}};
+  if (record.call != nullptr) {
+    std::strncpy(event.call_name.data(), record.call, event.call_name.size() - 1);
+  }
+  prctl(PR_GET_NAME, event.thread_name.data());
   return event;
 }
 
 void send(const memfeed_record& record) {
-  Event event = new_event(record.kind);
-  event.start = record.start;
-  event.end = record.end;
-  event.hold = reinterpret_cast<uintptr_t>(record.hold);
-  event.hits = record.hits;
-  event.nanoseconds = record.nanoseconds;
-  event.bytes = record.bytes;
-  event.max_bytes = record.max_bytes;
-  event.cause = record.cause;
-  event.access = record.access;
-  event.fate = record.fate;
-  if (record.call != nullptr) std::strncpy(event.name.data(), record.call, event.name.size() - 1);
-
+  Event event = event_of(record);
   // The other kinds come on whichever thread noticed, whose stack explains nothing.
   constexpr unsigned by_caller =
       MEMFEED_RECORD_CHANGE | MEMFEED_RECORD_REGISTER | MEMFEED_RECORD_ACQUIRE;
   if (take_stack != nullptr && (record.kind & by_caller) != 0 && !take_stack(event)) return;
 
   if (record.kind == MEMFEED_RECORD_ACQUIRE) {
-    if (Event* kept = last_acquire(event.hold)) event.copy_to(*kept);
+    if (Event* kept = last_acquire(event.hold)) *kept = event;
   } else if (record.kind == MEMFEED_RECORD_FREED_IN_FLIGHT) {
     if (Event* kept = last_acquire(event.hold); kept != nullptr && kept->time != 0) {
       spool->put(*kept);
@@ -102,9 +89,7 @@ void observe(const memfeed_record* record) {
 
 void announce_process() {
   tally = nullptr;
-  Event event = new_event(Event::process_started);
-  prctl(PR_GET_NAME, event.name.data());
-  spool->put(event);
+  spool->put(event_of({}));  // Its kind is process_started.
 }
 
 // The path is in the command's /proc folder. If the command is gone, its pid may be another's.

@@ -3,14 +3,13 @@
 #pragma once
 
 #include <linux/futex.h>
+#include <memfeed/observe.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <climits>
-#include <cstddef>
-#include <cstdint>
 #include <cstring>
 #include <ctime>
 
@@ -40,31 +39,30 @@ struct Frame {
   uint64_t address : 48;  // As the file numbers it.
 };
 
-struct Event {
+// A record of the library's, with what its pointers cannot carry to another process.
+struct Record : memfeed_record {
   static constexpr unsigned process_started = 0;  // The other kinds are MEMFEED_RECORD_*.
 
-  uint64_t time, start, end, hold, hits, nanoseconds, bytes, max_bytes;
+  uint64_t time;
   pid_t pid, tid;
-  uint16_t kind;
-  uint8_t cause, access, fate, depth;
-  std::array<char, 26> name;  // The call's or the process's.
-  std::array<Frame, 48> frames;
+  std::array<char, 24> call_name, thread_name;
+};
 
-  void copy_to(Event& other) const {
-    std::memcpy(&other, this, offsetof(Event, frames) + depth * sizeof(Frame));
-  }
+struct Event : Record {
+  uint32_t depth;
+  std::array<Frame, 48> frames;
 };
 
 // Hits are too many to be events.
 struct alignas(64) Tally {
   std::atomic<pid_t> pid;
-  std::atomic<uint64_t> hits, misses;
+  std::atomic<uint64_t> hits, misses, time;  // The time is that of the last acquire.
 };
 
 // Producers are many, and any may be stopped or killed halfway. So a slot's state alone says who
 // owns it, and tickets only give the order: a slot that is late is passed over, never torn.
 struct Spool {
-  static constexpr uint64_t this_layout = 0x31'6c'6f'6f'70'73'66'6d;  // "mfspool1"
+  static constexpr uint64_t this_layout = 0x32'6c'6f'6f'70'73'66'6d;  // "mfspool2"
   static constexpr uint64_t capacity = 8192;
   enum State : uint32_t { empty, writing, full };
   struct Slot {
@@ -81,6 +79,7 @@ struct Spool {
   std::atomic<bool> closed, without_sites;
   std::atomic<uint32_t> doorbell, tallies_used, files_used;
   std::atomic<uint64_t> lost, gave_up_at;
+  std::atomic<uint64_t> lost_at;  // The time of the first loss since the command cleared it.
   alignas(64) std::atomic<uint64_t> head;
   alignas(64) std::atomic<uint64_t> tail;
   std::array<Slot, capacity> slots;
@@ -102,11 +101,17 @@ struct Spool {
       if (!slot.state.compare_exchange_strong(expected, writing, std::memory_order_acquire)) {
         continue;
       }
-      event.copy_to(slot.event);
+      slot.event = event;
       slot.state.store(full, std::memory_order_release);  // Publishes the event to take().
       if (ticket % (capacity / 4) == 0) ring();
       return;
     }
+    lose();
+  }
+
+  void lose() {
+    uint64_t cleared = 0;
+    lost_at.compare_exchange_strong(cleared, nanoseconds_now());
     ++lost;
   }
 
@@ -114,7 +119,8 @@ struct Spool {
     Slot& slot = slots[ticket % capacity];
     if (slot.state.load(std::memory_order_acquire) != full) return false;  // Pairs with put().
     event = slot.event;
-    slot.state.store(empty, std::memory_order_release);  // Hands the slot back to put().
+    event.call_name.back() = event.thread_name.back() = '\0';  // The program can write here too.
+    slot.state.store(empty, std::memory_order_release);        // Hands the slot back to put().
     return true;
   }
 

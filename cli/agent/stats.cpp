@@ -2,8 +2,6 @@
 #include <fcntl.h>
 #include <memfeed/cache.h>
 
-#include <cerrno>
-#include <cinttypes>
 #include <cstdlib>
 
 #include "cli/agent/spool.hpp"
@@ -35,7 +33,7 @@ void keep_stderr(void* /*unused*/) { output = fcntl(STDERR_FILENO, F_DUPFD_CLOEX
   memfeed_cache_stats stats = MEMFEED_CACHE_STATS_INIT;
   if (first_pid == 0 || memfeed_cache_get_stats(nullptr, &stats) < 0) return;
   std::array<char, 64> who{};
-  std::snprintf(who.data(), who.size(), "memfeed:%s pid %d:", label.data(), getpid());
+  std::snprintf(who.data(), who.size(), "memfeed:%spid %d:", label.data(), getpid());
   const uint64_t acquires = stats.hits + stats.misses;
   if (acquires + stats.registrations == 0) {
     if (getpid() == first_pid) dprintf(output, "%s 0 hits, 0 misses: no cache was used\n", &who[0]);
@@ -44,10 +42,8 @@ void keep_stderr(void* /*unused*/) { output = fcntl(STDERR_FILENO, F_DUPFD_CLOEX
   // The level is of the moment: it is off once the last cache is gone.
   const bool has_level = stats.level != MEMFEED_LEVEL_OFF;
   dprintf(output,
-          "%s %" PRIu64 " hits, %" PRIu64 " misses (%" PRIu64
-          " uncached), hit rate %.1f%%\n"
-          "%s %" PRIu64 " registrations, %" PRIu64 " evictions, %" PRIu64 " invalidations, %" PRIu64
-          " freed in flight%s\n"
+          "%s %lu hits, %lu misses (%lu uncached), hit rate %.1f%%\n"
+          "%s %lu registrations, %lu evictions, %lu invalidations, %lu freed in flight%s\n"
           "%s at most %s pinned, of a limit of %s (%s)%s%s\n",
           &who[0], stats.hits, stats.misses, stats.uncached,
           acquires != 0 ? 100.0 * stats.hits / acquires : 0.0, &who[0], stats.registrations,

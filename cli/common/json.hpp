@@ -1,50 +1,60 @@
-// RapidJSON's writer, one call a field.
+// RapidJSON's writer, one call an object.
 #pragma once
 
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
-#include <algorithm>
-
 #include "cli/common/text.hpp"
 
 namespace memfeed::cli {
 
-// A field is key(), then one value; text() and the like do both.
-class Json {
- public:
-  void key(std::string_view name) { writer_.Key(name.data(), name.size()); }
-  void text(std::string_view value) {
-    if (std::ranges::all_of(value, [](unsigned char byte) { return byte < 0x80; })) {
-      writer_.String(value.data(), value.size());
-    } else {
-      const std::string valid = printable(value, /*keep_controls=*/true);
-      writer_.String(valid.data(), valid.size());
-    }
-  }
-  void text(std::string_view name, std::string_view value) { key(name), text(value); }
-  void number(std::string_view name, uint64_t value) { key(name), writer_.Uint64(value); }
-  void boolean(std::string_view name, bool value) { key(name), writer_.Bool(value); }
-  void null(std::string_view name) { key(name), writer_.Null(); }
-  void raw(std::string_view name, std::string_view json) {
-    key(name), writer_.RawValue(json.data(), json.size(), rapidjson::kObjectType);
-  }
-  void object(auto fill) { writer_.StartObject(), fill(), writer_.EndObject(); }
-  void array(const auto& items, auto write) {
-    writer_.StartArray();
-    for (const auto& item : items) write(item);
-    writer_.EndArray();
-  }
-  void texts(const auto& items) {
-    array(items, [&](std::string_view item) { text(item); });
-  }
-
-  [[nodiscard]] std::string_view view() const { return {buffer_.GetString(), buffer_.GetSize()}; }
-  void clear() { buffer_.Clear(), writer_.Reset(buffer_); }
-
- private:
-  rapidjson::StringBuffer buffer_;
-  rapidjson::Writer<rapidjson::StringBuffer> writer_{buffer_};
+// The text of one value. A field whose value has no text is left out.
+struct Json {
+  std::string text;
 };
+
+using JsonWriter = rapidjson::Writer<rapidjson::StringBuffer>;
+
+template <class T>
+void write_value(JsonWriter& writer, const T& value) {
+  if constexpr (std::same_as<T, Json>) {
+    writer.RawValue(value.text.data(), value.text.size(), rapidjson::kObjectType);
+  } else if constexpr (std::same_as<T, bool>) {
+    writer.Bool(value);
+  } else if constexpr (std::integral<T>) {
+    writer.Uint64(value);
+  } else if constexpr (std::convertible_to<T, std::string_view>) {
+    const std::string valid = printable(value, /*keep_controls=*/true);
+    writer.String(valid.data(), valid.size());
+  } else {
+    writer.StartArray();
+    for (const auto& item : value) write_value(writer, item);
+    writer.EndArray();
+  }
+}
+
+void write_fields(JsonWriter& writer, const char* name, const auto& value, const auto&... rest) {
+  bool has_text = true;
+  if constexpr (std::same_as<decltype(value), const Json&>) has_text = !value.text.empty();
+  if (has_text && writer.Key(name)) write_value(writer, value);
+  if constexpr (sizeof...(rest) != 0) write_fields(writer, rest...);
+}
+
+Json to_json(const auto& value) {
+  rapidjson::StringBuffer text;
+  JsonWriter writer{text};
+  write_value(writer, value);
+  return {text.GetString()};
+}
+
+// Takes names and values in turn.
+Json json_object(const auto&... fields) {
+  rapidjson::StringBuffer text;
+  JsonWriter writer{text};
+  writer.StartObject();
+  write_fields(writer, fields...);
+  writer.EndObject();
+  return {text.GetString()};
+}
 
 }  // namespace memfeed::cli

@@ -1,15 +1,17 @@
 #include "cli/common/process.hpp"
 
-#include <dlfcn.h>
-#include <fmt/core.h>
-#include <memfeed/base.h>
+#include <fcntl.h>
+#include <gelf.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <charconv>
 #include <cstring>
+#include <sstream>
 
-#include "cli/agent/spool.hpp"
 #include "cli/common/text.hpp"
 
 namespace memfeed::cli {
@@ -54,6 +56,28 @@ fs::path plain_alias(const fs::path& folder) {
   return alias;
 }
 
+std::string find_program(const std::string& name) {
+  const char* search = name.find('/') == std::string::npos ? std::getenv("PATH") : nullptr;
+  std::istringstream folders{search != nullptr ? search : ""};
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (auto path = fs::path{folder} / name; access(path.c_str(), X_OK) == 0) return path;
+  }
+  return name;
+}
+
+// False for what is not ELF, such as a script.
+bool lacks_interpreter(const std::string& program) {
+  elf_version(EV_CURRENT);
+  const int file = open(program.c_str(), O_RDONLY | O_CLOEXEC);
+  Elf* elf = elf_begin(file, ELF_C_READ, nullptr);
+  GElf_Phdr segment{};
+  int index = 0;
+  while (gelf_getphdr(elf, index, &segment) != nullptr && segment.p_type != PT_INTERP) ++index;
+  elf_end(elf);
+  close(file);
+  return index != 0 && segment.p_type != PT_INTERP;
+}
+
 }  // namespace
 
 // Slurm comes last: an mpirun inside an allocation leaves its variables with other values.
@@ -61,6 +85,8 @@ std::optional<unsigned> job_rank() {
   return first_number({"OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
                        "PALS_RANKID", "SLURM_PROCID"});
 }
+
+std::string rank_label() { return job_rank() ? fmt::format("rank {}, ", *job_rank()) : ""; }
 
 bool speaks_for_node() {
   const auto local = first_number({"OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK",
@@ -78,12 +104,6 @@ fs::path find_library(const std::string& name) {
       (here / MEMFEED_BIN_TO_LIB).lexically_normal().string())};
 }
 
-fs::path core_library() {
-  Dl_info library{};
-  dladdr(memfeed_version(), &library);
-  return fs::canonical(library.dli_fname);
-}
-
 void preload(const fs::path& library) {
   prepend("LD_PRELOAD", fits_preload(library)
                             ? library
@@ -96,10 +116,21 @@ void prepend(const char* variable, const std::string& item) {
   setenv(variable, (alone ? item : item + ":" + before).c_str(), 1);
 }
 
-void request_stats() {
-  const auto rank = job_rank();
-  const auto request = fmt::format("{}{}", getpid(), rank ? fmt::format(" rank {},", *rank) : "");
-  setenv(stats_variable, request.c_str(), 1);
+const char* why_preloads_are_ignored(const std::string& program) {
+  const std::string path = find_program(program);
+  struct stat file {};
+  struct statvfs mount {};
+  if (stat(path.c_str(), &file) != 0 || statvfs(path.c_str(), &mount) != 0) return nullptr;
+  if ((mount.f_flag & ST_NOSUID) == 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0) {
+    if ((file.st_mode & S_ISUID) != 0 && file.st_uid != getuid()) return "is setuid";
+    if ((file.st_mode & S_ISGID) != 0 && file.st_gid != getgid()) return "is setgid";
+    if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
+      return "has file capabilities";
+    }
+  }
+  // ld.so has no interpreter either.
+  const bool may_be_static = S_ISREG(file.st_mode) && !file_name(path).starts_with("ld-");
+  return may_be_static && lacks_interpreter(path) ? "is statically linked" : nullptr;
 }
 
 void execute(const std::vector<std::string>& command) {
@@ -107,7 +138,7 @@ void execute(const std::vector<std::string>& command) {
   for (size_t i = 0; i < command.size(); ++i) words[i] = const_cast<char*>(command[i].c_str());
   execvp(words[0], words.data());
   const int error = errno;
-  say(fmt::format("cannot run {}: {}", command[0], std::strerror(error)));
+  say("cannot run {}: {}", command[0], std::strerror(error));
   _exit(error == ENOENT ? 127 : 126);
 }
 

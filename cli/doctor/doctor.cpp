@@ -1,8 +1,4 @@
 // `memfeed doctor`: chooses the allocator, and shows the examination as text or JSON.
-#include <dlfcn.h>
-#include <fmt/core.h>
-
-#include <array>
 #include <utility>
 
 #include "cli/commands.hpp"
@@ -47,56 +43,46 @@ void preload_allocator(const std::string& name) {
   preload(name.find('/') == std::string::npos ? name : std::filesystem::absolute(name).string());
 }
 
-const char* source_of(const Setting& setting) {
-  return setting.value != nullptr ? "environment" : "default";
+template <class Items, class Function>
+auto each(const Items& items, Function function) {
+  std::vector<std::decay_t<std::invoke_result_t<Function, decltype(items[0])>>> results(
+      items.size());
+  std::ranges::transform(items, results.begin(), function);
+  return results;
 }
 
-void print_json(const Examination& found, bool safe) {
-  Json json;
-  const auto objects = [&](const char* name, const auto& items, auto fields) {
-    json.key(name);
-    json.array(items, [&](const auto& item) { json.object([&] { fields(item); }); });
+void print_json(const Examination& found) {
+  const auto layer = [&](const auto& layer) {
+    return json_object("name", layer.first, "works", (found.status.sources & layer.second) != 0);
   };
-  json.object([&] {
-    json.text("version", memfeed_version());
-    json.boolean("safe", safe);
-    if (const auto& cache = found.cache) {
-      json.text("level", memfeed_level_name(cache->level));
-      json.text("reason", cache->reason);
-      objects("layers", layers, [&](const auto& layer) {
-        json.text("name", layer.first);
-        json.boolean("works", (found.sources & layer.second) != 0);
-      });
-      json.number("max_bytes", cache->max_bytes);
-      json.text("max_bytes_source", cache->max_bytes_source);
-      json.number("max_regions", cache->max_regions);
-      json.text("max_regions_source", cache->max_regions_source);
-    }
-    found.memlock ? json.number("memlock", *found.memlock) : json.null("memlock");
-    json.text("allocator", found.allocator);
-    json.key("patchers");
-    json.texts(found.patchers);
-    objects("devices", found.devices, [&](const Device& device) {
-      json.text("name", device.name);
-      json.boolean("usable", device.error == 0);
-    });
-    objects("settings", found.settings, [&](const Setting& setting) {
-      json.text("name", setting.name);
-      json.text("value", setting.value != nullptr ? setting.value : setting.fallback);
-      json.text("source", source_of(setting));
-      json.boolean("valid", setting.valid);
-    });
-    objects("ways", found.ways, [&](const Tried& way) {
-      json.text("name", way.name);
-      json.text("outcome", outcomes[static_cast<size_t>(way.outcome)]);
-    });
-    objects("findings", found.findings, [&](const Finding& finding) {
-      json.text("severity", severities[static_cast<size_t>(finding.severity)]);
-      json.text("problem", finding.problem);
-      json.text("remedy", finding.remedy);
-    });
-  });
-  fmt::print("{}\n", json.view());
+  const auto device = [](const Device& device) {
+    return json_object("name", device.name, "usable", device.error == 0);
+  };
+  const auto setting = [](const Setting& it) {
+    return json_object("name", it.name, "value", it.value, "source", it.source, "valid", it.valid);
+  };
+  const auto way = [](const Tried& way) {
+    return json_object("name", way.name, "outcome", outcomes[static_cast<size_t>(way.outcome)]);
+  };
+  const auto finding = [](const Finding& it) {
+    return json_object("severity", severities[it.severity], "problem", it.problem, "remedy",
+                       it.remedy);
+  };
+  const auto cache = found.cache.value_or(memfeed_cache_stats{});
+  const auto tried = [&](const auto& value) { return found.cache ? to_json(value) : Json{}; };
+  const rlim_t memlock = found.memlock.rlim_cur;
+  const Json all = json_object(
+      "version", memfeed_version(), "safe", found.safe(),                              //
+      "level", tried(memfeed_level_name(cache.level)), "reason", tried(cache.reason),  //
+      "layers", tried(each(layers, layer)),                                            //
+      "max_bytes", tried(cache.max_bytes), "max_bytes_source", tried(cache.max_bytes_source),
+      "max_regions", tried(cache.max_regions), "max_regions_source",
+      tried(cache.max_regions_source), "memlock",
+      memlock != RLIM_INFINITY ? to_json(memlock) : Json{"null"},                         //
+      "allocator", found.allocator, "patchers", found.patchers,                           //
+      "devices", each(found.devices, device), "settings", each(found.settings, setting),  //
+      "ways", each(found.ways, way), "findings", each(found.findings, finding));
+  fmt::print("{}\n", all.text);
 }
 
 // A label, and a list that wraps.
@@ -111,15 +97,20 @@ void print_row(std::string_view label, const std::vector<std::string>& items) {
   fmt::print("  {:<21}{}\n", label, line.empty() ? "none" : line);
 }
 
+std::string limit_text(uint64_t limit, std::string (*text)(uint64_t)) {
+  return limit > INT64_MAX ? "unlimited" : text(limit);
+}
+
+void print_value(std::string_view label, std::string_view value, std::string_view source) {
+  print_row(label, {fmt::format("{} ({})", value, source)});
+}
+
 void print_caching(const Examination& found, const memfeed_cache_stats& cache) {
-  const auto limit = [](uint64_t value, auto text, const char* source) {
-    return fmt::format("{} ({})", value > INT64_MAX ? "unlimited" : text(value), source);
-  };
-  print_row("byte limit", {limit(cache.max_bytes, bytes_text, cache.max_bytes_source)});
-  print_row("region limit", {limit(cache.max_regions, count_text, cache.max_regions_source)});
+  print_value("byte limit", limit_text(cache.max_bytes, bytes_text), cache.max_bytes_source);
+  print_value("region limit", limit_text(cache.max_regions, count_text), cache.max_regions_source);
   fmt::print("\nLevel {}: {}\n", memfeed_level_name(cache.level), +cache.reason);
   for (const auto& [name, bit] : layers) {
-    print_row(name, {(found.sources & bit) != 0 ? "works" : "not in use"});
+    print_row(name, {(found.status.sources & bit) != 0 ? "works" : "not in use"});
   }
   fmt::print("\nWays of changing pages, each tried in its own process\n");
   for (size_t outcome = 0; outcome < outcomes.size(); ++outcome) {
@@ -131,28 +122,22 @@ void print_caching(const Examination& found, const memfeed_cache_stats& cache) {
   }
 }
 
-void print_text(const Examination& found, bool safe) {
+void print_text(const Examination& found) {
   fmt::print("memfeed {}\n", memfeed_version());
   print_row("allocator", {found.allocator});
   print_row("other patchers", found.patchers);
-  std::vector<std::string> devices(found.devices.size());
-  std::ranges::transform(found.devices, devices.begin(), &Device::name);
-  print_row("RDMA devices", devices);
-  print_row("memlock limit", {found.memlock ? bytes_text(*found.memlock) : "unlimited"});
+  print_row("RDMA devices", each(found.devices, &Device::name));
+  print_row("memlock limit", {limit_text(found.memlock.rlim_cur, bytes_text)});
   if (found.cache) print_caching(found, *found.cache);
   fmt::print("\nSettings\n");
-  for (const Setting& setting : found.settings) {
-    const char* value = setting.value != nullptr ? setting.value : setting.fallback;
-    print_row(setting.name, {fmt::format("{} ({})", value, source_of(setting))});
-  }
+  for (const Setting& it : found.settings) print_value(it.name, it.value, it.source);
   for (const auto& [severity, problem, remedy] : found.findings) {
-    fmt::print("\n{}: {}\n  remedy: {}\n", severities[static_cast<size_t>(severity)],
-               printable(problem), remedy);
+    fmt::print("\n{}: {}\n  remedy: {}\n", severities[severity], printable(problem), remedy);
   }
-  fmt::print("\n{}\n", !safe ? "Caching is not safe to use until the errors above are put right."
-                       : found.cache->level == MEMFEED_LEVEL_OFF
-                           ? "Safe to use, but nothing will be cached."
-                           : "Caching is safe to use.");
+  fmt::print("\n{}\n",
+             !found.safe() ? "Caching is not safe to use until the errors above are put right."
+             : found.cache->level == MEMFEED_LEVEL_OFF ? "Caching is switched off, which is safe."
+                                                       : "Caching is safe to use.");
 }
 
 }  // namespace
@@ -164,10 +149,9 @@ int doctor(const DoctorOptions& options) {
     if (options.json) again.emplace_back("--json");
     execute(again);
   }
-  const Examination found = examine();
-  const bool safe = std::ranges::count(found.findings, Severity::error, &Finding::severity) == 0;
-  (options.json ? print_json : print_text)(found, safe);
-  return safe ? 0 : exit_failure;
+  const Examination found;
+  (options.json ? print_json : print_text)(found);
+  return found.safe() ? 0 : exit_failure;
 }
 
 }  // namespace memfeed::cli

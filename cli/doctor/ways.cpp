@@ -212,7 +212,7 @@ constexpr auto ways = std::to_array<Way>({
     cache.emplace();
     way.change();
   } catch (const std::exception& error) {
-    say(error.what());
+    say("{}", error.what());
     conclude(Outcome::unavailable);
   }
   if (!was_cached) conclude(Outcome::not_cached);

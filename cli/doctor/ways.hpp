@@ -5,14 +5,8 @@
 
 namespace memfeed::cli {
 
-enum class Outcome {
-  seen,         // It was cached, and the change ended that.
-  not_cached,   // Memory of this kind is registered for each use.
-  pages_stay,   // The allocator or libc kept the pages, so the registration is still right.
-  unavailable,  // This system does not allow the call.
-  missed,       // The cache went on giving the old pages.
-  crashed,      // Or hung.
-};
+// docs/command.md says what each means.
+enum class Outcome { seen, not_cached, pages_stay, unavailable, missed, crashed };
 
 struct Tried {
   const char* name;

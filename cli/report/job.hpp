@@ -1,44 +1,13 @@
 // What a job's traces add up to. Its size depends on the ranks, not on the events.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "cli/report/sketches.hpp"
+
 namespace memfeed::cli {
-
-// The peak of a value in each of a fixed number of spans, which double as time goes on.
-class Timeline {
- public:
-  void set(double seconds, uint64_t value);
-  void hold_until(double seconds) { set(seconds, value_); }
-  // Nothing if the interval lies outside the time covered.
-  [[nodiscard]] std::optional<uint64_t> peak(double from, double to) const;
-
- private:
-  std::array<uint64_t, 1024> peaks_{};
-  double span_ = 1e-6;
-  size_t last_ = 0;
-  uint64_t value_ = 0;
-};
-
-// The median of many durations, to within a factor of two.
-class Typical {
- public:
-  void add(double seconds);
-  [[nodiscard]] double seconds() const;
-
- private:
-  struct Octave {
-    double count, seconds;
-  };
-  std::array<Octave, 40> octaves_{};  // From a nanosecond up.
-  double count_ = 0;
-};
 
 struct Totals {
   uint64_t hits = 0, misses = 0, registrations = 0, evictions = 0, invalidations = 0;

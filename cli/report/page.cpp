@@ -1,8 +1,4 @@
 // The report as one HTML page. It has no script and loads nothing, and its policy forbids both.
-#include <fmt/core.h>
-
-#include <cmath>
-
 #include "cli/common/text.hpp"
 #include "cli/report/summary.hpp"
 #include "cli/report_style.hpp"

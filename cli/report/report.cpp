@@ -1,6 +1,4 @@
 // `memfeed report`: the summary on the terminal, and the page in a file.
-#include <fmt/core.h>
-
 #include <filesystem>
 #include <fstream>
 

@@ -1,9 +1,5 @@
 #include "cli/report/summary.hpp"
 
-#include <fmt/core.h>
-
-#include <cmath>
-
 #include "cli/common/text.hpp"
 
 namespace memfeed::cli {

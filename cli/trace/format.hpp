@@ -9,7 +9,7 @@ namespace memfeed::cli::format {
 inline constexpr unsigned version = 1;
 
 inline constexpr std::string_view header = "memfeed trace", end = "end of trace", lost = "lost",
-                                  bytes = "bytes", acquires = "acquires", registered = "register",
+                                  bytes = "bytes", acquires = "cache", registered = "register",
                                   evicted = "evict", invalidated = "invalidate",
                                   freed_in_flight = "freed in flight";
 inline constexpr std::string_view memory_category = "memory", cache_category = "cache";

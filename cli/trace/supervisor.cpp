@@ -1,7 +1,5 @@
-#include "cli/trace/supervisor.hpp"
-
+// Runs the program as a child and empties the spool until it ends.
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -17,13 +15,12 @@ namespace {
 
 Spool* spool;
 std::atomic<pid_t> child;
+std::atomic<uint64_t> ended_at;
 
 // Agents open it through /proc, so the program inherits no descriptor and a kill leaves no file.
 void create_spool(const RunOptions& options) {
-  const int created = memfd_create("memfeed-spool", MFD_CLOEXEC);
-  const int file = fcntl(created, F_DUPFD_CLOEXEC, 3);
+  const int file = memfd_create("memfeed-spool", MFD_CLOEXEC);
   if (file < 0 || ftruncate(file, sizeof(Spool)) != 0) throw_errno("cannot make the trace buffer");
-  close(created);
   void* memory = mmap(nullptr, sizeof(Spool), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (memory == MAP_FAILED) throw_errno("cannot map the trace buffer");
   spool = static_cast<Spool*>(memory);
@@ -38,6 +35,7 @@ void on_signal(int signal, siginfo_t* info, void* /*context*/) {
   const int saved_errno = errno;
   // A terminal's signals reach the program directly; so do those that it sends to its group.
   if (signal == SIGCHLD) {
+    ended_at = nanoseconds_now();
     spool->ring();
   } else if (info->si_code != SI_KERNEL && info->si_pid != child && child != 0) {
     kill(child, signal);
@@ -45,7 +43,8 @@ void on_signal(int signal, siginfo_t* info, void* /*context*/) {
   errno = saved_errno;
 }
 
-void start_child(const RunOptions& options) {
+// True in the child, whose signals are left as the command found them.
+bool fork_child() {
   sigset_t all, mask;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &mask);
@@ -58,8 +57,7 @@ void start_child(const RunOptions& options) {
     if (getppid() != parent) raise(SIGKILL);
     std::signal(SIGCHLD, on_child_exit);
     sigprocmask(SIG_SETMASK, &mask, nullptr);
-    if (options.stats) request_stats();
-    execute(options.command);
+    return true;
   }
   struct sigaction action {};
   action.sa_sigaction = on_signal;
@@ -71,6 +69,7 @@ void start_child(const RunOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);  // A trace that cannot be written must not end the program.
   std::signal(SIGXFSZ, SIG_IGN);
   sigprocmask(SIG_SETMASK, &mask, nullptr);
+  return false;
 }
 
 // Takes events in order. A producer that has not filled its slot in 50 ms is stopped or dead: it
@@ -93,7 +92,7 @@ void drain_last(Recorder& recorder) {
   Event event;
   for (uint64_t slot = 0; slot < std::min<uint64_t>(spool->head, Spool::capacity); ++slot) {
     if (spool->take(slot, event)) recorder.record(event);
-    if (spool->slots[slot].state != Spool::empty) ++spool->lost;
+    if (spool->slots[slot].state != Spool::empty) spool->lose();
   }
 }
 
@@ -109,12 +108,15 @@ void drain_last(Recorder& recorder) {
 
 }  // namespace
 
-int supervise(const RunOptions& options) {
+void fork_supervisor(const RunOptions& options) {
   if (options.stacks || options.diagnose) find_library(stacks_library);
+  // A closed stream's number must not go to the spool or the trace. Exec frees it again.
+  while (static_cast<unsigned>(open("/dev/null", O_RDWR | O_CLOEXEC)) <= STDERR_FILENO) {
+  }
   create_spool(options);
   Recorder recorder{options, *spool};
-  if (recorder.failed()) return exit_own_failure;
-  start_child(options);
+  if (recorder.failed()) std::exit(exit_own_failure);
+  if (fork_child()) return;
   close(STDIN_FILENO);  // A pipe ends when the program closes it.
   close(STDOUT_FILENO);
   unsetenv("DEBUGINFOD_URLS");  // libdw would hold the program up to download symbols.
@@ -129,9 +131,9 @@ int supervise(const RunOptions& options) {
   }
   child = 0;
   drain_last(recorder);
-  recorder.finish(status);
+  recorder.finish(status, ended_at);
   if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
-  return status == 0 && recorder.failed() ? exit_own_failure : WEXITSTATUS(status);
+  std::exit(status == 0 && recorder.failed() ? exit_own_failure : WEXITSTATUS(status));
 }
 
 }  // namespace memfeed::cli

@@ -3,11 +3,8 @@
 #include <cxxabi.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
-#include <fmt/core.h>
 
 #include <span>
-
-#include "cli/common/json.hpp"
 
 namespace memfeed::cli {
 namespace {
@@ -80,7 +77,7 @@ const Symbols::File& Symbols::open(unsigned index) {
   if (!is_new || index == 0 || index >= spool_.files.size()) return file;
   const std::string path{spool_.files[index].path.data(),
                          strnlen(spool_.files[index].path.data(), PATH_MAX)};
-  file.name = path.substr(path.rfind('/') + 1);
+  file.name = file_name(path);
   file.session.reset(dwfl_begin(&callbacks), dwfl_end);
   file.module = dwfl_report_elf(file.session.get(), "", path.c_str(), -1, 0, /*add_p_vaddr=*/true);
   dwfl_report_end(file.session.get(), nullptr, nullptr);
@@ -107,7 +104,6 @@ const std::vector<std::string>& Symbols::describe(Frame frame) {
 
 std::shared_ptr<const Stack> Symbols::stack_of(const Event& event) {
   const std::span frames{event.frames.data(), std::min<size_t>(event.depth, event.frames.size())};
-  if (frames.empty()) return nullptr;
   if (stacks_.size() > 16384) stacks_.clear();
   auto& known = stacks_[{reinterpret_cast<const char*>(frames.data()), frames.size_bytes()}];
   if (known) return known;
@@ -119,12 +115,12 @@ std::shared_ptr<const Stack> Symbols::stack_of(const Event& event) {
     for (const std::string& line : describe(frame)) {
       stack.lines.push_back(line);
       const bool in_standard_header = line.find("/include/c++/") != std::string::npos;
-      if (stack.site.empty() && !is_runtime(file) && !in_standard_header) stack.site = line;
+      if (stack.site.text.empty() && !is_runtime(file) && !in_standard_header) {
+        stack.site = to_json(line);
+      }
     }
   }
-  Json json;
-  json.texts(stack.lines);
-  stack.json = json.view();
+  if (!stack.lines.empty()) stack.json = to_json(stack.lines);
   return known = std::make_shared<const Stack>(std::move(stack));
 }
 

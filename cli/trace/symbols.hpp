@@ -3,11 +3,11 @@
 
 #include <map>
 #include <memory>
-#include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "cli/agent/spool.hpp"
+#include "cli/common/json.hpp"
 
 struct Dwfl;
 struct Dwfl_Module;
@@ -16,15 +16,14 @@ namespace memfeed::cli {
 
 struct Stack {
   std::vector<std::string> lines;  // Innermost first, without memfeed's own frames.
-  std::string json;                // The same, as an array.
-  std::string site;                // The first line outside libc, the allocator and the like.
+  Json json;                       // The same, as an array.
+  Json site;                       // The first line outside libc, the allocator and the like.
 };
 
 class Symbols {
  public:
   explicit Symbols(const Spool& spool) : spool_{spool} {}
 
-  // Null if the event has no frames.
   std::shared_ptr<const Stack> stack_of(const Event& event);
 
  private:

@@ -31,6 +31,11 @@ test_level_off_caches_nothing_and_says_so() {
   holds out '.level == "off" and all(.ways[].outcome; . == "not cached" or . == "unavailable")'
 }
 
+test_a_system_that_cannot_cache_is_an_error() {
+  exits 1 env MEMFEED_SOURCES=symbols "$memfeed" doctor --json
+  holds out '.level == "off" and (.safe | not) and .findings[0].severity == "error"'
+}
+
 test_a_missed_change_is_an_error() {
   needs_sites
   exits 1 env MEMFEED_SOURCES=symbols,sites LD_PRELOAD="${subject%/*}/libunhooked-sbrk.so" \

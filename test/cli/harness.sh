@@ -53,6 +53,24 @@ needs_sites() {
   [[ $("$memfeed" doctor --json) == *'"sites","works":true'* ]] || skip "libc cannot be patched"
 }
 
+# Sets `browser` to a command for a Chromium that can reach only this machine.
+needs_browser() {
+  command -v chromium >/dev/null || skip "chromium is not on PATH"
+  browser=(chromium --headless --disable-gpu --disable-quic --no-first-run --disable-sync
+    --disable-background-networking --disable-component-update --user-data-dir="$PWD/profile"
+    --host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+  ((EUID != 0)) || browser+=(--no-sandbox)
+}
+
+# trace_until_killed FILE: the command and the program die together, once the file has their unmap.
+trace_until_killed() {
+  set -m
+  "$memfeed" trace -o "$1" -- "$subject" linger &
+  eventually jq --exit-status "any(.name == \"munmap\" and .args.size == 104 * $unit)" "$1"
+  kill -KILL -- -$!
+  exits 137 wait $!
+}
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mapfile -t tests < <(compgen -A function test_ | grep -e "${3:-}")

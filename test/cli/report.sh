@@ -4,12 +4,9 @@
 
 # Opens page.html and writes seen.json.
 browse() {
-  command -v chromium >/dev/null || skip "chromium is not on PATH"
-  local flags=(--headless --disable-gpu --disable-quic --no-first-run --disable-sync
-    --disable-background-networking --disable-component-update --allow-file-access-from-files)
-  ((EUID != 0)) || flags+=(--no-sandbox)
+  needs_browser
   cp "$here/inspect.html" .
-  timeout 100 chromium "${flags[@]}" --user-data-dir="$PWD/profile" \
+  timeout 100 "${browser[@]}" --allow-file-access-from-files \
     --dump-dom "file://$PWD/inspect.html" | sed -n 's/.*<html>\(.*\)<\/html>/\1/p' >seen.json
   holds seen.json '.fetched == 0 and (.overflows | not)'
 }

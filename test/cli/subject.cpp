@@ -62,7 +62,12 @@ void calls() {
   char* pages = map(101);
   std::printf("%d %p\n", getpid(), static_cast<void*>(pages));
   munmap(pages, 101 * unit);
-  pthread_join(start([](void*) -> void* { return map_and_unmap(102), nullptr; }), nullptr);
+  const auto body = [](void*) -> void* {
+    pthread_setname_np(pthread_self(), "unmapper");
+    map_and_unmap(102);
+    return nullptr;
+  };
+  pthread_join(start(body), nullptr);
   pid_t child = fork();
   if (child == 0) map_and_unmap(103), _exit(0);
   await(child);

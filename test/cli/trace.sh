@@ -45,7 +45,9 @@ test_the_caches_work_is_recorded() {
   holds t.json 'map(select(.name == "evict")) | length == 3'
   holds t.json 'map(select(.name == "invalidate" and .args.call == "munmap")) | length == 20'
   holds t.json 'map(select(.args.fate == "stale" and .args.hits == 9)) | length == 20'
-  holds t.json 'map(select(.name == "acquires"))[-1].args == {hits: 180, misses: 25}'
+  holds t.json 'map(select(.name == "cache"))[-1].args == {hits: 180, misses: 25}'
+  # The count stands at the time of the last acquire, not at the time that it was read.
+  holds t.json '(map(select(.name == "cache"))[-1].ts) < .[-1].ts'
   holds t.json "map(select(.name == \"bytes\"))[-1].args == {pinned: (2 * $unit), limit: 2097152}"
 }
 
@@ -99,14 +101,23 @@ test_a_crash_leaves_every_event() {
 }
 
 test_killing_the_whole_group_leaves_whole_json() {
-  set -m
-  "$memfeed" trace -o t.json -- "$subject" linger &
-  eventually grep -q "\"munmap\".*\"size\":$((104 * unit))," t.json
-  kill -KILL -- -$!
-  exits 137 wait $!
+  trace_until_killed t.json
   holds <(events t.json munmap 104) 'length == 1'
   exits 0 "$memfeed" report t.json
   has out "t.json is cut off"
+}
+
+test_a_disk_that_fills_leaves_whole_json() {
+  exits 125 "$memfeed" trace -o t.json \
+    sh -c 'prlimit --pid $PPID --fsize=9000; sleep 0.1; exec "$0" workload' "$subject"
+  has err "the trace ends here"
+  holds t.json '.[0].args.format == 1'
+}
+
+test_closed_streams_stay_closed_and_out_of_the_file() {
+  "$memfeed" trace -o t.json "$subject" surroundings <&- 2>&- >out
+  same "$(<out)" "$("$subject" surroundings <&- 2>&-)"
+  holds t.json '.[-1].name == "end of trace"'
 }
 
 test_each_rank_gets_its_own_file() {
@@ -131,7 +142,25 @@ test_a_file_that_cannot_be_written_is_an_error() {
 
 test_a_static_program_runs_and_is_reported_as_untraced() {
   [[ $(ldd /sbin/ldconfig 2>&1 || true) != *libc.so* ]] || skip "ldconfig is not static"
-  exits 0 "$memfeed" trace -o t.json /sbin/ldconfig --version
+  PATH=$PATH:/sbin
+  exits 0 "$memfeed" trace -o t.json ldconfig --version
+  has err "ldconfig is statically linked"
+  has err "nothing was traced"
+  exits 0 "$memfeed" run --stats /sbin/ldconfig --version
+  has err "ldconfig is statically linked"
+}
+
+test_a_setuid_program_runs_and_is_reported_as_untraced() {
+  cp /usr/bin/id mine
+  chmod u+s mine
+  exits 0 "$memfeed" trace -o t.json ./mine
+  lacks err setuid
+  cp mine theirs
+  { chown 65534 theirs && chmod u+s theirs && [ "$(./theirs -u)" != "$UID" ]; } ||
+    skip "cannot make a program that is setuid to another user"
+  exits 0 "$memfeed" trace -o t.json ./theirs -u
+  same "$(<out)" 65534
+  has err "./theirs is setuid"
   has err "nothing was traced"
 }
 
