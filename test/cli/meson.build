@@ -12,7 +12,7 @@ subject = executable(
 )
 unhooked_sbrk = shared_module('unhooked-sbrk', 'unhooked_sbrk.c', dependencies: dl_dep)
 
-foreach name : ['run', 'doctor', 'trace', 'report']
+foreach name : ['run', 'doctor', 'trace', 'report', 'perfetto']
   test(
     'cli-' + name, find_program(name + '.sh'),
     args: [memfeed_command, subject],
