@@ -61,9 +61,7 @@ void run(const RunOptions& options) {
   const bool wants_agent = supervised || options.stats;
   if (!options.cache_verbs || cache_verbs() || wants_agent) preload_core();
   if (wants_agent) preload(find_library("libmemfeed-agent.so"));
-  if (const char* why = why_preloads_are_ignored(options.command[0]); why && speaks_for_node()) {
-    say("{} {}, so it ignores LD_PRELOAD: memfeed will see nothing of it", options.command[0], why);
-  }
+  warn_if_preloads_are_ignored(options.command[0]);
   if (supervised) fork_supervisor(options);
   if (options.stats) {
     setenv(stats_variable, fmt::format("{} {}", getpid(), rank_label()).c_str(), 1);

@@ -33,6 +33,9 @@ bool inherited_locks;
 std::atomic<pid_t> unwinder;
 std::array<Code, 1024> known_code;
 size_t known_count;
+constexpr size_t most_rules = 4093;
+std::array<unw_word_t, most_rules> ruled;                   // Return addresses,
+std::array<std::array<unw_word_t, 128>, most_rules> rules;  // and how to step out of their frames.
 uintptr_t readable_page;
 std::array<char, PATH_MAX> path;
 
@@ -135,14 +138,38 @@ bool library_is_closing() {
 #endif
 }
 
+int keep_rule(void* wanted, void* rule, size_t size, unw_word_t start, unw_word_t end) {
+  const auto address = reinterpret_cast<unw_word_t>(wanted);
+  if (start < address && address <= end && size <= sizeof rules[0]) {
+    ruled[address % most_rules] = address;
+    std::memcpy(&rules[address % most_rules], rule, size);
+  }
+  return 0;
+}
+
+// libunwind's own cache of rules takes two syscalls a frame. A signal's frames have no fixed rule.
+int step(unw_cursor_t& cursor, unw_word_t address) {
+  const size_t slot = address % most_rules;
+  if (unw_is_signal_frame(&cursor) != 0) return unw_step(&cursor);
+  if (ruled[slot] == address) return unw_apply_reg_state(&cursor, &rules[slot]);
+  static unw_cursor_t before;
+  before = cursor;
+  const int result = unw_step(&cursor);
+  if (ruled[slot] == 0 && unw_is_signal_frame(&cursor) == 0) {
+    unw_reg_states_iterate(&before, keep_rule, reinterpret_cast<void*>(address));
+  }
+  return result;
+}
+
 void unwind(Event& event) {
   static unw_context_t context;  // Kept off the stack, which may be a signal's small one.
   static unw_cursor_t cursor;
   readable_page = 0;
   unw_getcontext(&context);
   if (unw_init_local(&cursor, &context) != 0) return;
-  while (event.depth < event.frames.size() && unw_step(&cursor) > 0) {
-    unw_word_t address = 0;
+  unw_word_t address = 0;
+  unw_get_reg(&cursor, UNW_REG_IP, &address);
+  while (event.depth < event.frames.size() && step(cursor, address) > 0) {
     unw_get_reg(&cursor, UNW_REG_IP, &address);
     // One before the return address is still in the call's line.
     if (address != 0) event.frames[event.depth++] = locate(address - 1);
@@ -160,6 +187,7 @@ bool take_stack(Event& event) {
     if (!library_is_closing()) unwind(event);
     if (event.cause == MEMFEED_CAUSE_UNMAP && code_in(event.start, event.end) != nullptr) {
       known_count = 0;  // Another library may take these addresses.
+      ruled.fill(0);
       unw_flush_cache(unw_local_addr_space, 0, 0);
     }
     unwinder = 0;

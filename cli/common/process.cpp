@@ -78,6 +78,22 @@ bool lacks_interpreter(const std::string& program) {
   return index != 0 && segment.p_type != PT_INTERP;
 }
 
+const char* why_preloads_are_ignored(const std::string& path) {
+  struct stat file {};
+  struct statvfs mount {};
+  if (stat(path.c_str(), &file) != 0 || statvfs(path.c_str(), &mount) != 0) return nullptr;
+  if ((mount.f_flag & ST_NOSUID) == 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0) {
+    if ((file.st_mode & S_ISUID) != 0 && file.st_uid != getuid()) return "is setuid";
+    if ((file.st_mode & S_ISGID) != 0 && file.st_gid != getgid()) return "is setgid";
+    if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
+      return "has file capabilities";
+    }
+  }
+  // ld.so has no interpreter either.
+  const bool may_be_static = S_ISREG(file.st_mode) && !file_name(path).starts_with("ld-");
+  return may_be_static && lacks_interpreter(path) ? "is statically linked" : nullptr;
+}
+
 }  // namespace
 
 // Slurm comes last: an mpirun inside an allocation leaves its variables with other values.
@@ -116,21 +132,12 @@ void prepend(const char* variable, const std::string& item) {
   setenv(variable, (alone ? item : item + ":" + before).c_str(), 1);
 }
 
-const char* why_preloads_are_ignored(const std::string& program) {
-  const std::string path = find_program(program);
-  struct stat file {};
-  struct statvfs mount {};
-  if (stat(path.c_str(), &file) != 0 || statvfs(path.c_str(), &mount) != 0) return nullptr;
-  if ((mount.f_flag & ST_NOSUID) == 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0) {
-    if ((file.st_mode & S_ISUID) != 0 && file.st_uid != getuid()) return "is setuid";
-    if ((file.st_mode & S_ISGID) != 0 && file.st_gid != getgid()) return "is setgid";
-    if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
-      return "has file capabilities";
-    }
-  }
-  // ld.so has no interpreter either.
-  const bool may_be_static = S_ISREG(file.st_mode) && !file_name(path).starts_with("ld-");
-  return may_be_static && lacks_interpreter(path) ? "is statically linked" : nullptr;
+void warn_if_preloads_are_ignored(const std::string& program) {
+  static const char* why;
+  if (why != nullptr || !speaks_for_node()) return;
+  why = why_preloads_are_ignored(find_program(program));
+  if (why != nullptr)
+    say("{} {}, so it ignores LD_PRELOAD: memfeed sees nothing of it", program, why);
 }
 
 void execute(const std::vector<std::string>& command) {

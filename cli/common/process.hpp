@@ -22,8 +22,8 @@ std::filesystem::path find_library(const std::string& name);
 void preload(const std::filesystem::path& library);
 void prepend(const char* variable, const std::string& item);
 
-// Why ld.so will load no preload into this program, such as "is statically linked"; or null.
-const char* why_preloads_are_ignored(const std::string& program);
+// Says so, once, if ld.so loads no preload into this program.
+void warn_if_preloads_are_ignored(const std::string& program);
 
 // Becomes the program. If it cannot, exits with 126 or 127, as a shell does.
 [[noreturn]] void execute(const std::vector<std::string>& command);

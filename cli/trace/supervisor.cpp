@@ -122,10 +122,15 @@ void fork_supervisor(const RunOptions& options) {
   unsetenv("DEBUGINFOD_URLS");  // libdw would hold the program up to download symbols.
 
   int status = 0;
+  std::filesystem::path program;
   for (uint32_t rings = spool->doorbell; waitpid(child, &status, WNOHANG) == 0;
        rings = spool->doorbell) {
     drain(recorder);
     recorder.sample();
+    // A wrapper, such as numactl, becomes another program.
+    std::error_code gone;
+    const auto now = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", child.load()), gone);
+    if (std::exchange(program, now) != now) warn_if_preloads_are_ignored(now);
     const timespec pause{0, 20'000'000};
     syscall(SYS_futex, &spool->doorbell, FUTEX_WAIT, rings, &pause);
   }

@@ -148,6 +148,13 @@ test_a_static_program_runs_and_is_reported_as_untraced() {
   has err "nothing was traced"
   exits 0 "$memfeed" run --stats /sbin/ldconfig --version
   has err "ldconfig is statically linked"
+  # Behind a wrapper, and held up by its file of settings until the warning has come.
+  mkfifo settings
+  rm err
+  "$memfeed" trace -o t.json env ldconfig -N -X -f "$PWD/settings" 2>err &
+  exec 3<>settings
+  eventually grep -q "ldconfig is statically linked" err
+  kill $!
 }
 
 test_a_setuid_program_runs_and_is_reported_as_untraced() {
