@@ -45,8 +45,8 @@ void preload_allocator(const std::string& name) {
 
 template <class Items, class Function>
 auto each(const Items& items, Function function) {
-  std::vector<std::decay_t<std::invoke_result_t<Function, decltype(items[0])>>> results(
-      items.size());
+  using Result = std::decay_t<std::invoke_result_t<Function, decltype(items[0])>>;
+  std::vector<Result> results(items.size());
   std::ranges::transform(items, results.begin(), function);
   return results;
 }
@@ -65,8 +65,8 @@ void print_json(const Examination& found) {
     return json_object("name", way.name, "outcome", outcomes[static_cast<size_t>(way.outcome)]);
   };
   const auto finding = [](const Finding& it) {
-    return json_object("severity", severities[it.severity], "problem", it.problem, "remedy",
-                       it.remedy);
+    return json_object("severity", severities[it.severity],  //
+ "problem", it.problem, "remedy", it.remedy);
   };
   const auto cache = found.cache.value_or(memfeed_cache_stats{});
   const auto tried = [&](const auto& value) { return found.cache ? to_json(value) : Json{}; };
@@ -75,10 +75,10 @@ void print_json(const Examination& found) {
       "version", memfeed_version(), "safe", found.safe(),                              //
       "level", tried(memfeed_level_name(cache.level)), "reason", tried(cache.reason),  //
       "layers", tried(each(layers, layer)),                                            //
-      "max_bytes", tried(cache.max_bytes), "max_bytes_source", tried(cache.max_bytes_source),
-      "max_regions", tried(cache.max_regions), "max_regions_source",
-      tried(cache.max_regions_source), "memlock",
-      memlock != RLIM_INFINITY ? to_json(memlock) : Json{"null"},                         //
+      "max_bytes", tried(cache.max_bytes), "max_regions", tried(cache.max_regions),  //
+      "max_bytes_source", tried(cache.max_bytes_source),  //
+      "max_regions_source", tried(cache.max_regions_source),  //
+      "memlock", memlock != RLIM_INFINITY ? to_json(memlock) : Json{"null"},  //
       "allocator", found.allocator, "patchers", found.patchers,                           //
       "devices", each(found.devices, device), "settings", each(found.settings, setting),  //
       "ways", each(found.ways, way), "findings", each(found.findings, finding));
