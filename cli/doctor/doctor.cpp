@@ -66,19 +66,19 @@ void print_json(const Examination& found) {
   };
   const auto finding = [](const Finding& it) {
     return json_object("severity", severities[it.severity],  //
- "problem", it.problem, "remedy", it.remedy);
+                       "problem", it.problem, "remedy", it.remedy);
   };
   const auto cache = found.cache.value_or(memfeed_cache_stats{});
   const auto tried = [&](const auto& value) { return found.cache ? to_json(value) : Json{}; };
   const rlim_t memlock = found.memlock.rlim_cur;
   const Json all = json_object(
-      "version", memfeed_version(), "safe", found.safe(),                              //
-      "level", tried(memfeed_level_name(cache.level)), "reason", tried(cache.reason),  //
-      "layers", tried(each(layers, layer)),                                            //
-      "max_bytes", tried(cache.max_bytes), "max_regions", tried(cache.max_regions),  //
-      "max_bytes_source", tried(cache.max_bytes_source),  //
-      "max_regions_source", tried(cache.max_regions_source),  //
-      "memlock", memlock != RLIM_INFINITY ? to_json(memlock) : Json{"null"},  //
+      "version", memfeed_version(), "safe", found.safe(),                                 //
+      "level", tried(memfeed_level_name(cache.level)), "reason", tried(cache.reason),     //
+      "layers", tried(each(layers, layer)),                                               //
+      "max_bytes", tried(cache.max_bytes), "max_regions", tried(cache.max_regions),       //
+      "max_bytes_source", tried(cache.max_bytes_source),                                  //
+      "max_regions_source", tried(cache.max_regions_source),                              //
+      "memlock", memlock != RLIM_INFINITY ? to_json(memlock) : Json{"null"},              //
       "allocator", found.allocator, "patchers", found.patchers,                           //
       "devices", each(found.devices, device), "settings", each(found.settings, setting),  //
       "ways", each(found.ways, way), "findings", each(found.findings, finding));

@@ -5,11 +5,11 @@
 # What Perfetto must make of a file's events, in the form of perfetto.html's queries.
 expected='
   def ns: (. // 0) * 1000 | round;
+  def key: map(if type == "number" then "[\(.)]" else ".\(.)" end) | add[1:];
   map(select(.ph | IN("i", "X"))) as $slices | {
     faults: [],
     slices: [$slices[] | [.name, .pid, .tid, (.ts, .dur | ns), .args.size]],
-    values: [$slices[] | {args} | paths(strings) as $path |
-      [($path | map(if type == "number" then "[\(.)]" else ".\(.)" end) | add[1:]), getpath($path)]],
+    values: [$slices[] | {args} | paths(strings) as $path | [($path | key), getpath($path)]],
     counters: [.[] | select(.ph == "C") | . as $event | .args | to_entries[] |
       ["\($event.name) \(.key)", $event.pid, ($event.ts | ns), .value]]
   } | map_values(sort)'
