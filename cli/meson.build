@@ -43,7 +43,7 @@ endif
 
 # These are loaded into other people's programs, and bring no C++ runtime with them.
 loaded = {
-  'cpp_args': ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics'],
+  'cpp_args': no_cxx_runtime,
   'link_args': ['-Wl,-z,now'],
   'include_directories': [private_includes, public_includes],
   'gnu_symbol_visibility': 'inlineshidden',
