@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from spack.package import depends_on, requires, variant, version  # type: ignore[import]
+from spack.package import conflicts, depends_on, requires, variant, version  # type: ignore[import]
 from spack_repo.builtin.build_systems.meson import MesonPackage  # type: ignore[import]
 
 FEATURES = ("verbs", "uring", "libfabric", "libunwind", "cli")
@@ -22,6 +22,10 @@ class Memfeed(MesonPackage):  # type: ignore[misc]
     variant("libunwind", default=True, when="+cli", description="Stacks in traces")
 
     requires("platform=linux")
+    requires("default_library=shared", when="+cli", msg="the command preloads libmemfeed.so")
+    conflicts("%gcc@:10")
+    conflicts("%clang@:13")
+
     depends_on("c", type="build")
     depends_on("cxx", type="build")
     depends_on("meson@0.61:", type="build")
@@ -37,7 +41,9 @@ class Memfeed(MesonPackage):  # type: ignore[misc]
     depends_on("rapidjson", when="+cli")
 
     def meson_args(self) -> "list[str]":
-        return [
+        # Without its decoder, a build would only warn, and give the slow hit.
+        sites = ["-Dsites=enabled"] if self.spec.satisfies("target=x86_64:") else []
+        return sites + [
             f"-D{name}={'enabled' if self.spec.satisfies('+' + name) else 'disabled'}"
             for name in FEATURES
         ]
