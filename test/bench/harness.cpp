@@ -78,10 +78,10 @@ std::vector<int> allowed_cores() {
   return cores;
 }
 
-void bind_to(int core) {
+void bind_to(const std::vector<int>& cores) {
   cpu_set_t set;
   CPU_ZERO(&set);
-  CPU_SET(core, &set);
+  for (const int core : cores) CPU_SET(core, &set);
   require(sched_setaffinity(0, sizeof set, &set) == 0, "sched_setaffinity failed");
 }
 
@@ -119,7 +119,7 @@ int run(int argc, char** argv, const std::map<std::string, void (*)()>& workload
   }
   if (const std::size_t count = parameter("mappings", 0); count != 0) add_mappings(count);
   if (parameter("procmap_query", 1) == 0) hide_procmap_query();
-  if (parameter("one_core", 0) != 0) bind_to(allowed_cores().back());
+  if (parameter("one_core", 0) != 0) bind_to({allowed_cores().back()});
   const auto workload = workloads.find(argv[1]);
   if (workload == workloads.end()) fail(std::string("unknown workload ") + argv[1]);
   workload->second();
@@ -200,6 +200,9 @@ double Timer::operator()() {
 }
 
 double Timer::less(const Batch& baseline) {
+  // Virtual cores differ in speed from moment to moment, so all peers are timed on the same one.
+  const std::vector<int> cores = allowed_cores();
+  bind_to({cores.back()});
   std::vector<double> times;
   std::vector<double> baseline_times;
   const auto end = Clock::now() + 12ms;
@@ -214,6 +217,7 @@ double Timer::less(const Batch& baseline) {
     times.push_back(time.count() / static_cast<double>(count_));
     baseline_times.push_back(time_of(baseline, count_).count() / static_cast<double>(count_));
   }
+  bind_to(cores);
   return quartile(times, 1) - quartile(baseline_times, 1);
 }
 
@@ -225,7 +229,7 @@ Nanoseconds run_team(std::size_t threads, const std::function<void(std::size_t)>
   std::vector<std::jthread> team;
   for (std::size_t i = 0; i < threads; ++i) {
     team.emplace_back([&, i] {
-      bind_to(cores[i % cores.size()]);
+      bind_to({cores[i % cores.size()]});
       // libfabric deadlocks if a thread's first malloc, which makes an arena, comes inside a miss.
       void* volatile first = std::malloc(1);
       std::free(first);
