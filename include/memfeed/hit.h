@@ -86,9 +86,31 @@ MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintp
   return entry;
 }
 
+/* These two are for statistics, so relaxed. On x86-64, each store saved is a tenth of a hit. */
+MEMFEED_HIT_INLINE void memfeed_hit_note_range(struct memfeed_hit_slot* slot, uintptr_t start,
+                                               size_t length) {
+#if defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
+  typedef uintptr_t __attribute__((vector_size(16), may_alias)) pair;
+  const pair range = {start, length};
+  *(volatile pair*)&slot->start = range;
+#else
+  __atomic_store_n(&slot->start, start, __ATOMIC_RELAXED);
+  __atomic_store_n(&slot->length, length, __ATOMIC_RELAXED);
+#endif
+}
+
+MEMFEED_HIT_INLINE void memfeed_hit_count(struct memfeed_hit_slot* slot) {
+#ifdef __x86_64__
+  __asm__("inc{q} %0" : "+m"(slot->hits));
+#else
+  __atomic_store_n(&slot->hits, __atomic_load_n(&slot->hits, __ATOMIC_RELAXED) + 1,
+                   __ATOMIC_RELAXED);
+#endif
+}
+
 /* Tries a hold in this free slot. If the region is unfit, the slot may have been counted meanwhile;
- * the library's slow path, which always follows, sees to that. Relaxed stores: memfeed_hit_order
- * says why for the region, and the others are for statistics. */
+ * the library's slow path, which always follows, sees to that. memfeed_hit_order says why the
+ * store may be relaxed. */
 MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const memfeed_cache* handle,
                                         int kept, uintptr_t start, size_t length, unsigned access,
                                         int fenced) {
@@ -99,22 +121,17 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const mem
   region = (const struct memfeed_hit_region*)memfeed_hit_guess(shortcuts, start);
   if (MEMFEED_HIT_RARELY(!region)) return 0;
 
-  __atomic_store_n(&slot->start, start, __ATOMIC_RELAXED);
-  __atomic_store_n(&slot->length, length, __ATOMIC_RELAXED);
+  memfeed_hit_note_range(slot, start, length);
   __atomic_store_n(&slot->holds, (uintptr_t)region, __ATOMIC_RELAXED);
   memfeed_hit_order(fenced);
-  /* The second look. Once an end is above zero, the region cannot change under this hold. */
+  /* The second look. Once an end is above zero, the region cannot change under this hold.
+   * A sum that wraps has a negative start. */
   if (MEMFEED_HIT_RARELY(start + length > MEMFEED_HIT_LOAD(region->hit_end[access & 1])) ||
-      MEMFEED_HIT_RARELY(start < region->start)) {
+      MEMFEED_HIT_RARELY((intptr_t)start < (intptr_t)region->start)) {
     __atomic_store_n(&slot->holds, slot->when_free, __ATOMIC_RELEASE); /* as in memfeed_hit_empty */
     return 0;
   }
-#ifdef __x86_64__
-  __asm__("inc{q} %0" : "+m"(slot->hits));
-#else
-  __atomic_store_n(&slot->hits, __atomic_load_n(&slot->hits, __ATOMIC_RELAXED) + 1,
-                   __ATOMIC_RELAXED);
-#endif
+  memfeed_hit_count(slot);
   return 1;
 }
 
@@ -125,7 +142,7 @@ MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, int kept, const v
   /* One comparison tells that the gate is open, and that a slot is free and serves this cache. */
   const uintptr_t wanted = (uintptr_t)cache + MEMFEED_HIT_LOAD(*memfeed_hit_gate_1);
   const uintptr_t start = (uintptr_t)address;
-  if (MEMFEED_HIT_RARELY(start + length <= start)) return 0;
+  if (MEMFEED_HIT_RARELY((intptr_t)length <= 0)) return 0;
   if (MEMFEED_HIT_RARELY(access > 15)) return 0;
   if (MEMFEED_HIT_RARELY(!out)) return 0;
   if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) {
