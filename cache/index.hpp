@@ -56,6 +56,9 @@ class Index {
                : nullptr;
   }
 
+  // While this stays the same, a range that had no region still has none.
+  [[nodiscard]] std::uint64_t insertions() const { return insertions_; }
+
   [[nodiscard]] bool reserve() {
     if (shortcuts_ == nullptr)
       shortcuts_ = static_cast<Map::Entry*>(os::map(shortcut_count * sizeof *shortcuts_));
@@ -63,9 +66,9 @@ class Index {
   }
 
   // Needs a reserve, and nothing nested.
-  void insert(Region* region) {
+  void insert(Region* region, bool may_overlap = true) {
     const Range pages = region->pages;
-    Region* other = first(pages);
+    Region* other = may_overlap ? first(pages) : nullptr;
     if (other != nullptr && other->pages.start < pages.start) {
       const Address was_indexed_to = other->indexed_end;
       other->indexed_end = pages.start;
@@ -73,6 +76,7 @@ class Index {
     }
     region->indexed_end = other != nullptr ? other->pages.start : pages.end;
     map_.assign({pages.start, region->indexed_end}, region);
+    ++insertions_;
   }
 
   // Gives its pages back to the region before it. If memory for that is lacking, returns that
@@ -92,6 +96,7 @@ class Index {
   static constexpr std::size_t shortcut_count = 1 << 18;
 
   Map map_;
+  std::uint64_t insertions_ = 0;
   Map::Entry* shortcuts_ = nullptr;
 };
 

@@ -20,6 +20,7 @@ struct Plan {
   Range pages;
   unsigned access;
   unsigned slide = 0;
+  std::uint64_t was_apart_at = UINT64_MAX;  // Index::insertions, if no region overlapped then
 };
 
 // Overlapping requests merge, so that a buffer that shifts about ends up in one region.
@@ -28,7 +29,10 @@ Plan merge_with_neighbours(const Cache& cache, const Request& request) {
   Plan plan{request.pages, request.access};
   // Before Linux 6.2 a read-only pin may get a shared page, which the next write replaces.
   if (domain.read_only_pins_may_move) plan.access |= MEMFEED_ACCESS_LOCAL_WRITE;
-  if (index.first(request.pages) == nullptr) return plan;
+  if (index.first(request.pages) == nullptr) {
+    plan.was_apart_at = index.insertions();
+    return plan;
+  }
 
   // Large neighbours on the heap share a page and nothing else.
   Range touched = request.pages;
@@ -95,7 +99,7 @@ class Registration {
       Region& region = begin(*pool.take(), plan);
       const int error = attempt(region);
       if (error == 0) {
-        finish(region);
+        finish(region, plan);
         out = &region;
         return 0;
       }
@@ -167,28 +171,30 @@ class Registration {
     return 0;
   }
 
-  void finish(Region& region) {
+  void finish(Region& region, const Plan& plan) {
     if (purpose_ == Purpose::keep) return;
     apply_events();
     ++cache_.counters.misses;
     Index& index = class_of(region).cached;
     const bool may_move =
         domain.read_only_pins_may_move && (region.access & MEMFEED_ACCESS_LOCAL_WRITE) == 0;
+    const bool may_overlap = plan.was_apart_at != index.insertions();
     // A change during the registration was concurrent with this acquire, so the key serves it.
     if (purpose_ == Purpose::once || !is_covered_ || region.fate != 0 || may_move ||
-        !Index::Map::extent.contains(region.pages) || !replace_nested(index, region)) {
+        !Index::Map::extent.contains(region.pages) || !make_way(index, region, may_overlap)) {
       ++cache_.counters.uncached;
       region.state = Region::State::dead;
       region.fate = MEMFEED_FATE_UNCACHED;
       return;
     }
-    index.insert(&region);
+    index.insert(&region, may_overlap);
     show_to_hits(cache_.cached_shortcuts, index, region.access);
     region.state = Region::State::cold;
   }
 
-  static bool replace_nested(Index& index, const Region& region) {
-    while (Region* other = index.nested(region.pages)) retire(*other, MEMFEED_FATE_MERGED);
+  static bool make_way(Index& index, const Region& region, bool may_overlap) {
+    while (Region* other = may_overlap ? index.nested(region.pages) : nullptr)
+      retire(*other, MEMFEED_FATE_MERGED);
     count_holds();
     return index.reserve();
   }

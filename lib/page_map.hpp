@@ -151,6 +151,13 @@ class PageMap {
 
   template <int Shift>
   static Address first_in(Group group, Range part) {
+    if constexpr (Shift > leaf_shift) {
+      // In the upper levels, most ranges lie within one entry.
+      if ((part.start ^ (part.end - 1)) >> Shift == 0) {
+        const Address entry = group.get(part.start >> Shift & 63);
+        return is_node(entry) ? first_in<Shift - 6>(group_of(node_of(entry)), part) : entry;
+      }
+    }
     for (std::uint64_t bits = group.present & bits_of<Shift>(part); bits != 0; bits &= bits - 1) {
       const auto index = static_cast<unsigned>(std::countr_zero(bits));
       Address entry = group.get(index);
