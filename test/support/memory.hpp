@@ -17,8 +17,8 @@ inline const std::size_t page = sysconf(_SC_PAGESIZE);
 constexpr std::size_t KiB = 1024, MiB = 1024 * KiB;
 constexpr int read_write = PROT_READ | PROT_WRITE;
 constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
-constexpr int madv_populate_read = 22, madv_populate_write = 23, madv_dontneed_locked = 24,
-              madv_guard_install = 102, madv_guard_remove = 103;
+constexpr int madv_populate_write = 23, madv_dontneed_locked = 24, madv_guard_install = 102,
+              madv_guard_remove = 103;
 
 // A syscall instruction of the program's own, as Go and rustix have. Returns a negative errno.
 [[gnu::noinline]] inline long inline_syscall_words(long number, long a = 0, long b = 0, long c = 0,

@@ -150,6 +150,8 @@ void Gate::let_through() const {
   REQUIRE(ioctl(listener_, SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0);
 }
 
+void do_without_huge_pages() { REQUIRE(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0); }
+
 void become_ordinary_user() {
   if (geteuid() != 0) return;
   // io_uring charges pins to the user, so cases that run side by side do not share one.

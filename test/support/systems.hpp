@@ -55,6 +55,9 @@ class Gate {
 
 void become_ordinary_user();
 
+// io_uring charges a pin inside a transparent huge page as all of it.
+void do_without_huge_pages();
+
 // A field of /proc/self/status, such as "Threads" or "VmRSS" (in KiB).
 long process_status(const std::string& field, const std::string& file = "/proc/self/status");
 long count_mappings();

@@ -78,6 +78,7 @@ void churn(Cache& cache, std::mt19937& random, std::atomic<char*>& passed_on) {
 
 const CaseOn test(main_systems(), "allocator/threads allocate, transfer, free and purge", [] {
   require_expected_allocator();
+  if (geteuid() != 0) do_without_huge_pages();
   purge();  // glibc's first malloc_trim sets up its unused heap, and is not thread-safe
   Cache cache(Device::pinning, {.regions = 200});
   std::atomic<char*> passed_on = nullptr;

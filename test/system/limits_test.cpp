@@ -158,6 +158,7 @@ const CaseOn keys(each_level(), "limits/the device runs out of keys", [] {
 void limit_memlock(rlim_t bytes) {
   const rlimit limit{bytes, bytes};
   if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0) skip("memlock is lower already");
+  do_without_huge_pages();
   become_ordinary_user();
 }
 
