@@ -4,7 +4,7 @@
 #include "cache/lifetime.hpp"
 #include "cache/miss.hpp"
 #include "lib/abi.hpp"
-#include "lib/level.hpp"
+#include "lib/unread.hpp"
 
 namespace memfeed {
 namespace {
@@ -145,11 +145,16 @@ int check_out(const char* call, Slot** out) {
   return acquire_locked(*cache, request, is_current ? Purpose::cache : Purpose::once, true, out);
 }
 
-[[gnu::noinline]] int acquire_kept(Cache* cache, const void* address, std::size_t length,
-                                   unsigned access, Slot** out) {
+// The other hits that need no walk: in a slot that was not foreseen, or of a kept region.
+[[gnu::noinline]] int acquire_otherwise(Cache* cache, const void* address, std::size_t length,
+                                        unsigned access, Slot** out) {
   finish_failed_hit(cache);
-  if (memfeed_hit(cache, 1, address, length, access, out) != 0) return 0;
-  finish_failed_hit(cache);
+  const bool had_no_slot =
+      cache != nullptr && !this_slot().is_free_for(cache) && find_free_slot(*cache) != nullptr;
+  for (int kept = had_no_slot ? 0 : 1; kept < 2; ++kept) {
+    if (memfeed_hit(cache, kept, address, length, access, out) != 0) return 0;
+    finish_failed_hit(cache);
+  }
   return acquire_slowly(cache, address, length, access, out);
 }
 
@@ -165,7 +170,7 @@ using namespace memfeed;
                                                memfeed_region** out) {
   if (memfeed_hit(cache, 0, address, length, access, out) != 0) [[likely]]
     return 0;
-  return acquire_kept(cache, address, length, access, out);
+  return acquire_otherwise(cache, address, length, access, out);
 }
 
 [[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* /*cache*/, memfeed_region* region) {
@@ -178,11 +183,12 @@ void memfeed_hit_finish_release_1(memfeed_hit_slot* slot, uintptr_t when_free) {
   const Locked locked;
   Slot& ours = *reinterpret_cast<Slot*>(slot);
   const Region* counted = ours.counted.load(std::memory_order_relaxed);
-  if (counted == nullptr || counted->cache->generation != generation()) return;  // a parent's
+  // The slot may be another cache's by now, or have come from a parent.
+  if (counted == nullptr || ours.when_free != when_free ||
+      counted->cache->generation != generation())
+    return;
   Region* region = settle_slot(ours);
-  // While we waited for the lock, the slot may have passed to another cache.
-  if (region != nullptr && ours.when_free == when_free && region->list == &region->cache->garbage)
-    deregister(*region);
+  if (region != nullptr && region->list == &region->cache->garbage) deregister(*region);
 }
 
 int memfeed_cache_acquire_once(memfeed_cache* cache, const void* address, size_t length,

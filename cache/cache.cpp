@@ -8,6 +8,7 @@
 #include "cache/stats.hpp"
 #include "lib/abi.hpp"
 #include "lib/level.hpp"
+#include "lib/unread.hpp"
 
 namespace memfeed {
 
@@ -18,20 +19,6 @@ namespace {
 // Under the lifecycle lock. Unlike the domain's list, this is whole whenever a fork may come.
 Cache* by_id[most_caches];
 std::size_t cache_count = 0;
-bool has_fork_handler = false;
-
-// After ibv_fork_init, registered pages are left out of a child; and those of idle regions may by
-// now hold anything of the program's.
-void flush_before_fork() {
-  const bool would_have_seen = has_source(MEMFEED_SOURCE_SITES | MEMFEED_SOURCE_SYMBOLS);
-  if (!is_own_domain() || (would_have_seen && !process.saw_dont_fork.load())) return;
-  const Locked locked;
-  for (Cache* cache = domain.caches; cache != nullptr; cache = cache->next)
-    retire_all(*cache, all_memory, MEMFEED_FATE_DROPPED, [](const Region&) {});
-  count_holds();
-  while (domain.for_reclaimer != 0) deregister(garbage_for_any_thread());
-  while (domain.reclaiming != nullptr && may_wait()) await_departure();
-}
 
 // In a forked child the domain is the parent's, and may be locked or half changed. Its caches are
 // left as they are, except that they can no longer hit.
@@ -45,8 +32,6 @@ void begin_domain() {
     cache = nullptr;
   }
   cache_count = 0;
-  if (!has_fork_handler)
-    has_fork_handler = pthread_atfork(flush_before_fork, nullptr, nullptr) == 0;
   new (&domain) Domain;
   domain.read_only_pins_may_move = !os::kernel_is_at_least(6, 2);
   prepare_holds();

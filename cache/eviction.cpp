@@ -63,6 +63,13 @@ Cache* best_donor(const Cache& needy) {
   return best;
 }
 
+// A deregister that uses another cache must not wait for its own return.
+bool may_wait() {
+  for (const Region* region = domain.leaving.front(); region != nullptr; region = region->next)
+    if (pthread_equal(region->remover, pthread_self()) != 0) return false;
+  return !domain.leaving.empty();
+}
+
 bool free_own(Cache& cache) {
   // What the reclaimer is at is stale already, so it is better to wait than to evict.
   const bool reclaiming =

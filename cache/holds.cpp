@@ -17,7 +17,7 @@ constexpr int lowest_byte = std::endian::native == std::endian::big ? 7 : 0;
 
 // Protected, so that a second copy of memfeed in the process never takes this one's slots.
 asm(".protected memfeed_hit_slot_1, memfeed_hit_gate_1");
-__thread memfeed_hit_slot* memfeed_hit_slot_1 MEMFEED_HIT_TLS =
+[[gnu::used]] __thread memfeed_hit_slot* memfeed_hit_slot_1 MEMFEED_HIT_TLS =
     reinterpret_cast<memfeed_hit_slot*>(&never_free);
 __thread const unsigned char* const memfeed_hit_gate_1 MEMFEED_HIT_TLS =
     static_cast<const unsigned char*>(gate) + lowest_byte;
@@ -126,8 +126,7 @@ bool has_room(Lane& lane) {
 
 Slot* find_free_slot(const Cache& cache) {
   Slot& last = this_slot();
-  // Acquire pairs with the release that emptied it.
-  if (last.holds.load(std::memory_order_acquire) == Slot::free_for(&cache)) return &last;
+  if (last.is_free_for(&cache)) return &last;
   Thread* thread = this_thread();
   Lane* lane = thread != nullptr ? thread->lanes[cache.id] : nullptr;
   if (lane == nullptr || lane->cursor->when_free != Slot::free_for(&cache)) return nullptr;

@@ -27,7 +27,10 @@ struct alignas(64) memfeed_region {
   memfeed_region* next = this;       // where the owner last went from here, in any of its lanes
   memfeed_region* following = this;  // in the lane's ring; written by the owner, under the lock
 
-  // Null if it is free. Acquire pairs with the release of a hold: its use of the key is over.
+  // In both, acquire pairs with the release of a hold: its use of the key is over.
+  [[nodiscard]] bool is_free_for(const memfeed_cache* cache) const {
+    return holds.load(std::memory_order_acquire) == free_for(cache);
+  }
   [[nodiscard]] memfeed::Region* region() const {
     const memfeed::Address word = holds.load(std::memory_order_acquire);
     return (word & memfeed::gate_applied) == 0 ? reinterpret_cast<memfeed::Region*>(word) : nullptr;

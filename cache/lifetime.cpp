@@ -123,6 +123,7 @@ void deregister(Region& region) {
   Cache& cache = *region.cache;
   domain.leaving.move_to_back(&region);
   region.remover = pthread_self();
+  region.awaited = false;
   if (cache.uses_reclaimer()) --domain.for_reclaimer;
   ++cache.leaving;
   const std::uint64_t nanoseconds = call_registrar(MEMFEED_RECORD_DEREGISTER, [&] {
@@ -146,12 +147,6 @@ void dispose(Region& region) {
   region.cache->budget.refund(region.size());
   domain.budget.refund(region.size());
   class_of(region).pools[region.kept ? 1 : 0].give_back(&region);
-}
-
-bool may_wait() {
-  for (const Region* region = domain.leaving.front(); region != nullptr; region = region->next)
-    if (pthread_equal(region->remover, pthread_self()) != 0) return false;
-  return !domain.leaving.empty();
 }
 
 void await_departure() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cache/cache.hpp"
+#include "lib/observer.hpp"
 
 namespace memfeed {
 
@@ -56,19 +57,8 @@ inline int collect(Cache& cache, int most = INT_MAX) {
   return count;
 }
 
-// Needs Domain::for_reclaimer above zero.
-inline Region& garbage_for_any_thread() {
-  Cache* cache = domain.caches;
-  while (!cache->uses_reclaimer() || cache->garbage.empty()) cache = cache->next;
-  return *cache->garbage.front();
-}
-
 // Gives a region's share of the budgets and its memory back.
 void dispose(Region& region);
-
-// Whether a deregistration is in progress, and none on this thread: a deregister that uses another
-// cache must not wait for its own return.
-bool may_wait();
 
 // Waits until some deregistration that is in progress has ended.
 void await_departure();

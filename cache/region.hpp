@@ -45,6 +45,7 @@ struct alignas(64) Region {
   std::uint8_t slide = 0;  // how many misses in a row have each overlapped the one before
   bool cooling = false;    // was hot, and its holds have not been counted yet
   bool kept = false;
+  bool awaited = false;  // a fork waits for its deregistration to end
 
   Region *previous = nullptr, *next = nullptr;
   List<Region>* list = nullptr;

@@ -5,6 +5,7 @@
 #include "cache/events.hpp"
 #include "lib/abi.hpp"
 #include "lib/level.hpp"
+#include "lib/unread.hpp"
 
 namespace memfeed {
 namespace {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "interpose/syscalls.hpp"
+#include "lib/observer.hpp"
 #include "lib/process.hpp"
 
 namespace memfeed {

@@ -6,8 +6,8 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "lib/level.hpp"
 #include "lib/sources.hpp"
+#include "lib/unread.hpp"
 
 namespace memfeed::sources {
 namespace {

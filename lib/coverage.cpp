@@ -2,6 +2,7 @@
 
 #include "lib/mappings.hpp"
 #include "lib/sources.hpp"
+#include "lib/unread.hpp"
 
 namespace memfeed {
 namespace {

@@ -5,6 +5,7 @@
 #include "lib/abi.hpp"
 #include "lib/coverage.hpp"
 #include "lib/page_map.hpp"
+#include "lib/unread.hpp"
 
 using namespace memfeed;
 

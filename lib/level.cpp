@@ -1,7 +1,5 @@
 #include "lib/level.hpp"
 
-#include <sched.h>
-
 #include <cstdio>
 
 #include "lib/abi.hpp"
@@ -42,7 +40,7 @@ void stop_userfaultfd(const char* why) {
   if (userfaultfd.working == 0) return;
   // Closing disarms everything, unless a child that has not yet run exec shares the descriptor.
   // Our own pages, which a stale entry may cover, are armed again by the stop.
-  if (process.userfaultfd.is_still_ours()) for_each_armed(sources::disarm);
+  if (process.userfaultfd.is_still_ours()) for_each_armed(sources::disarm_if_ours);
   sources::stop_userfaultfd();
   userfaultfd = {0, why};
 }
@@ -51,22 +49,6 @@ void change_level() {
   process.history_start = process.history.head();  // the hooks may have missed calls
   publish_level();
   process.ring.publish(anything_changed);
-}
-
-// The thread behind a change may be waiting for a core, so yielding is not enough. It gives up
-// after a tenth of a second, since changes may overlap for ever.
-int poll_for_unread_changes() {
-  constexpr int yields = 50, naps = 1000;
-  int answer = sources::ask_for_unread_change();
-  for (int tries = 0; answer == -EAGAIN && tries < yields + naps; ++tries) {
-    if (tries < yields) {
-      sched_yield();
-    } else {
-      os::nap(50'000);
-    }
-    answer = sources::ask_for_unread_change();
-  }
-  return answer;
 }
 
 }  // namespace
@@ -127,41 +109,6 @@ memfeed_status status() {
                                                                : "an unmap bypassed every hook");
 }
 
-void await_reader() {
-  // Sequentially consistent, as is end_reading: it sees the waiter's bit, or we see the flag down.
-  const std::uint32_t round = process.reading_round.load() | 1;
-  while ((process.ring.gate() & gate_reading) != 0) {
-    // A later round is about events that came after this call began.
-    if ((process.reading_round.fetch_or(1) | 1) != round) return;
-    if ((process.ring.gate() & gate_reading) != 0) os::wait(process.reading_round, round);
-  }
-}
-
-bool await_unread_changes(bool always_ask) {
-  const bool asks = always_ask ? has_source(MEMFEED_SOURCE_USERFAULTFD)
-                               : (process.ring.gate() & gate_checked) != 0;
-  int answer = asks ? poll_for_unread_changes() : 0;
-  if (answer != 0 && answer != -EAGAIN) {
-    const Lock lock(process.coverage);
-    if (recover_userfaultfd(answer) || userfaultfd.working == 0) answer = 0;
-  }
-  await_reader();
-  return answer == 0;
-}
-
-void await_unread_changes_locked() {
-  if (userfaultfd.working != 0) poll_for_unread_changes();
-  await_reader();
-}
-
-void begin_reading() { process.ring.raise(gate_reading); }
-
-void end_reading() {
-  process.ring.lower(gate_reading);
-  const std::uint32_t next = (process.reading_round.load() | 1) + 1;
-  if ((process.reading_round.exchange(next) & 1) != 0) os::wake(process.reading_round);
-}
-
 void note_unhooked_unmap() {
   if (has_source(MEMFEED_SOURCE_USERFAULTFD) && !process.saw_unhooked_unmap.exchange(true))
     process.ring.raise(gate_checked);
@@ -203,19 +150,4 @@ bool recover_userfaultfd(int error) {
 
 int memfeed_get_status(memfeed_status* status) {
   return memfeed::write_sized("MEMFEED_STATUS_INIT", memfeed::status(), status);
-}
-
-int memfeed_observe(memfeed_observer function, unsigned kinds) {
-  using namespace memfeed;
-  if (function == nullptr || kinds == 0 || kinds >= MEMFEED_RECORD_INVALIDATE * 2)
-    return fail(-EINVAL, "memfeed_observe: pass a function and a set of MEMFEED_RECORD_ kinds");
-  Settings wanted{};
-  if (const int error = read_settings(wanted)) return error;
-  prepare_process();
-  const Lock lock(process.coverage);
-  if (observer != nullptr) return fail(-EBUSY, "memfeed_observe: the process has an observer");
-  const sources::Trial trial = sources::start_hooks(static_cast<unsigned>(wanted.sources));
-  observer = function;
-  observed_kinds.store(kinds, std::memory_order_release);
-  return static_cast<int>(trial.working);
 }

@@ -1,6 +1,6 @@
 lib_sources = files(
-  'abi.cpp', 'coverage.cpp', 'feed.cpp', 'filter.cpp', 'level.cpp', 'mappings.cpp', 'os.cpp',
-  'parse.cpp', 'process.cpp', 'settings.cpp',
+  'abi.cpp', 'coverage.cpp', 'feed.cpp', 'filter.cpp', 'level.cpp', 'mappings.cpp',
+  'observer.cpp', 'os.cpp', 'parse.cpp', 'process.cpp', 'settings.cpp', 'unread.cpp',
 )
 
 core_args = no_cxx_runtime + [

@@ -11,8 +11,6 @@
 namespace memfeed {
 
 constinit Process process;
-constinit memfeed_observer observer = nullptr;
-constinit std::atomic<unsigned> observed_kinds{0};
 
 namespace {
 
@@ -71,16 +69,6 @@ void prepare_process() {
   // Before Linux 5.19 a write to a pinned page whose rights have been changed may copy the page.
   process.mprotect_moves_pins = !os::kernel_is_at_least(5, 19);
   process.generation.store(++generations, std::memory_order_release);
-}
-
-void tell_observer(unsigned kind, Range range, memfeed_record details) {
-  details.size = sizeof details;
-  details.kind = kind;
-  details.start = range.start;
-  details.end = range.end;
-  const int saved = errno;
-  observer(&details);
-  errno = saved;
 }
 
 }  // namespace memfeed

@@ -2,8 +2,6 @@
 // locked, and a generation that no inherited feed or cache has.
 #pragma once
 
-#include <memfeed/observe.h>
-
 #include "lib/filter.hpp"
 #include "lib/mutex.hpp"
 #include "lib/ring.hpp"
@@ -45,14 +43,5 @@ inline unsigned generation() { return process.generation.load(std::memory_order_
 
 // Prepares `process`, once in each generation. Call it before taking any of its locks.
 void prepare_process();
-
-// The observer outlives a fork. It is set once, before its kinds: acquire pairs with that.
-extern memfeed_observer observer;
-extern std::atomic<unsigned> observed_kinds;
-inline bool is_observed(unsigned kind) {
-  return (observed_kinds.load(std::memory_order_acquire) & kind) != 0;
-}
-// Keeps errno.
-void tell_observer(unsigned kind, Range range, memfeed_record details);
 
 }  // namespace memfeed

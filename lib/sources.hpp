@@ -21,6 +21,11 @@ void forget_parent();
 // Signal-safe. They return 0 or a negative errno.
 int arm(Range pages);
 int disarm(Range pages);
+// Up to Linux 6.16, disarm also takes pages from another userfaultfd. Arming refuses those.
+inline int disarm_if_ours(Range pages) {
+  const int error = arm(pages);
+  return error != 0 ? error : disarm(pages);
+}
 bool may_still_arm();
 // Whether armed pages are one mapping of anonymous memory.
 bool is_one_anonymous_mapping(Range pages);

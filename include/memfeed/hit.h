@@ -52,6 +52,39 @@ MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot,
 /* Whatever is loaded like this was stored with release, after what it leads to was made. */
 #define MEMFEED_HIT_LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 
+/* A user-level thread may move to another thread at any call, but compilers keep the address of a
+ * thread-local variable across calls. So where a hit runs in the caller's code, it takes assembly.
+ */
+#if defined(MEMFEED_NO_INLINE)
+#define memfeed_hit_get_slot() memfeed_hit_slot_1
+#define memfeed_hit_set_slot(slot) (memfeed_hit_slot_1 = (slot))
+#elif defined(__x86_64__)
+MEMFEED_HIT_INLINE intptr_t memfeed_hit_offset(void) {
+  intptr_t offset;
+  __asm__("mov {memfeed_hit_slot_1@gottpoff(%%rip), %0|%0, [rip + memfeed_hit_slot_1@gottpoff]}"
+          : "=r"(offset));
+  return offset;
+}
+MEMFEED_HIT_INLINE struct memfeed_hit_slot* memfeed_hit_get_slot(void) {
+  struct memfeed_hit_slot* slot;
+  __asm__ volatile("mov {%%fs:(%1), %0|%0, fs:[%1]}" : "=r"(slot) : "r"(memfeed_hit_offset()));
+  return slot;
+}
+MEMFEED_HIT_INLINE void memfeed_hit_set_slot(struct memfeed_hit_slot* slot) {
+  __asm__ volatile("mov {%0, %%fs:(%1)|fs:[%1], %0}" : : "r"(slot), "r"(memfeed_hit_offset()));
+}
+#else
+MEMFEED_HIT_INLINE struct memfeed_hit_slot* volatile* memfeed_hit_place(void) {
+  uintptr_t thread, offset;
+  __asm__("adrp %0, :gottprel:memfeed_hit_slot_1\n\tldr %0, [%0, :gottprel_lo12:memfeed_hit_slot_1]"
+          : "=r"(offset));
+  __asm__ volatile("mrs %0, tpidr_el0" : "=r"(thread));
+  return (struct memfeed_hit_slot* volatile*)(thread + offset);
+}
+#define memfeed_hit_get_slot() (*memfeed_hit_place())
+#define memfeed_hit_set_slot(slot) (*memfeed_hit_place() = (slot))
+#endif
+
 /* Between the store to a slot and the next look. The compiler's order is enough, because the other
  * side runs a barrier on this thread; where it cannot, the gate sends us to a `fenced` path. */
 MEMFEED_HIT_INLINE void memfeed_hit_order(int fenced) {
@@ -100,7 +133,7 @@ MEMFEED_HIT_INLINE void memfeed_hit_note_range(struct memfeed_hit_slot* slot, ui
 }
 
 MEMFEED_HIT_INLINE void memfeed_hit_count(struct memfeed_hit_slot* slot) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__)
   __asm__("inc{q} %0" : "+m"(slot->hits));
 #else
   __atomic_store_n(&slot->hits, __atomic_load_n(&slot->hits, __ATOMIC_RELAXED) + 1,
@@ -138,7 +171,7 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const mem
 /* A hit takes no lock, makes no system call, and writes only to its own thread's memory. */
 MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, int kept, const void* address,
                                    size_t length, unsigned access, memfeed_region** out) {
-  struct memfeed_hit_slot* slot = memfeed_hit_slot_1;
+  struct memfeed_hit_slot* slot = memfeed_hit_get_slot();
   /* One comparison tells that the gate is open, and that a slot is free and serves this cache. */
   const uintptr_t wanted = (uintptr_t)cache + MEMFEED_HIT_LOAD(*memfeed_hit_gate_1);
   const uintptr_t start = (uintptr_t)address;
@@ -148,7 +181,7 @@ MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, int kept, const v
   if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) {
     slot = slot->next;
     if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) return 0;
-    memfeed_hit_slot_1 = slot;
+    memfeed_hit_set_slot(slot);
   }
   if (MEMFEED_HIT_RARELY(!memfeed_hit_hold(slot, cache, kept, start, length, access, 0))) return 0;
   if (!slot) __builtin_unreachable();

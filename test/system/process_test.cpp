@@ -108,6 +108,20 @@ const CaseOn dont_fork(
       });
     });
 
+const CaseOn fork_under_lock(default_system(), "process/fork while holding the registrar's lock",
+                             [] {
+                               std::mutex registrar;
+                               Cache cache;
+                               char* buffer = map_apart(page);
+                               cache.warm(buffer, page);
+                               REQUIRE(madvise(buffer, page, MADV_DONTFORK) == 0);
+                               cache.device.before_deregister = [&] {
+                                 const std::lock_guard lock(registrar);
+                               };
+                               const std::lock_guard lock(registrar);
+                               in_child([] {});
+                             });
+
 const CaseOn fork_in_start(each_level(), "process/fork while memfeed starts and stops", [] {
   race(2, [](unsigned thread) {
     const auto use = [] { Cache(Device::counting).require_working(); };
