@@ -47,6 +47,15 @@ MEMFEED_API extern __thread const unsigned char* const memfeed_hit_gate_1 MEMFEE
 MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot,
                                                   uintptr_t when_free);
 
+/* A few accesses have a shorter form on x86-64, whose order ThreadSanitizer cannot see. */
+#if defined(__x86_64__) && defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
+#ifndef __has_feature
+#define MEMFEED_HIT_TUNED
+#elif !__has_feature(thread_sanitizer)
+#define MEMFEED_HIT_TUNED
+#endif
+#endif
+
 #define MEMFEED_HIT_INLINE static __inline__ __attribute__((always_inline, unused))
 #define MEMFEED_HIT_RARELY(condition) __builtin_expect(!!(condition), 0)
 /* Whatever is loaded like this was stored with release, after what it leads to was made. */
@@ -106,7 +115,7 @@ MEMFEED_HIT_INLINE void memfeed_hit_empty(struct memfeed_hit_slot* slot, int fen
 MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintptr_t address) {
   uintptr_t entry = MEMFEED_HIT_LOAD(shortcuts[address >> 18 & 0x3ffff]);
   if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
-#ifdef __x86_64__
+#ifdef MEMFEED_HIT_TUNED
   /* As below, for which GCC takes three instructions. */
   __asm__ volatile("mov {-1(%0,%1,8), %0|%0, [%0+%1*8-1]}"
                    : "+r"(entry)
@@ -122,7 +131,7 @@ MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintp
 /* These two are for statistics, so relaxed. On x86-64, each store saved is a tenth of a hit. */
 MEMFEED_HIT_INLINE void memfeed_hit_note_range(struct memfeed_hit_slot* slot, uintptr_t start,
                                                size_t length) {
-#if defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
+#ifdef MEMFEED_HIT_TUNED
   typedef uintptr_t __attribute__((vector_size(16), may_alias)) pair;
   const pair range = {start, length};
   *(volatile pair*)&slot->start = range;
@@ -133,7 +142,7 @@ MEMFEED_HIT_INLINE void memfeed_hit_note_range(struct memfeed_hit_slot* slot, ui
 }
 
 MEMFEED_HIT_INLINE void memfeed_hit_count(struct memfeed_hit_slot* slot) {
-#if defined(__x86_64__) && !defined(__clang__)
+#if defined(MEMFEED_HIT_TUNED) && !defined(__clang__)
   __asm__("inc{q} %0" : "+m"(slot->hits));
 #else
   __atomic_store_n(&slot->hits, __atomic_load_n(&slot->hits, __ATOMIC_RELAXED) + 1,
