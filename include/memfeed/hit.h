@@ -1,8 +1,8 @@
 /* The hit and the release, inline, because two calls into a shared library cost more than both.
  * <memfeed/cache.h> includes this file. Nothing in it is for programs to use by name.
  *
- * These layouts belong to memfeed_hit_slot_1. A library with other layouts keeps that variable,
- * and points it at a slot that is never free: older programs then make calls. */
+ * These layouts belong to the symbols that end in _1. A library with other layouts keeps those,
+ * with a gate that is never open and a slot that is never free: older programs then make calls. */
 #ifndef MEMFEED_HIT_H
 #define MEMFEED_HIT_H
 

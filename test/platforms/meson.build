@@ -2,6 +2,9 @@
 job = executable('job', 'job.c', dependencies: [memfeed_dep, threads_dep])
 run_job = find_program('run-job')
 test('job', run_job, args: job, suite: 'platforms')
+test('a user-level thread moves',
+     executable('moving-thread', 'moving_thread.c', dependencies: [memfeed_dep, threads_dep]),
+     suite: 'platforms')
 
 foreach sanitizer : ['address', 'thread']
   flag = '-fsanitize=' + sanitizer
