@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <fmt/ranges.h>
 #include <link.h>
 #include <sys/resource.h>
 
