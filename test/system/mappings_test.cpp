@@ -295,6 +295,7 @@ const CaseOn touched_in_discard(main_systems(), "mappings/discards among writers
                                   Cache cache(Device::counting);
                                   constexpr std::size_t parts = 64;
                                   char* memory = map_apart(parts * page);
+                                  *memory = 1;  // as a real pin would
                                   race(3, [&](unsigned thread) {
                                     for (std::size_t part = thread; part < parts; part += 3) {
                                       cache.key_for(memory + part * page, page);
