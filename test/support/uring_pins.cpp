@@ -32,6 +32,7 @@ class UringPins final : public Pins {
     access_[slot] = access;
     const iovec buffer{address, length};
     const int result = io_uring_register_buffers_update_tag(&ring_, slot, &buffer, nullptr, 1);
+    if (result == -EOPNOTSUPP) skip("this kernel's io_uring pins no memory of this kind");
     return result < 0 ? result : 0;
   }
 
