@@ -49,5 +49,5 @@ int main(int argc, char** argv) {
     if (rank == 0) fprintf(answers, "%.1f\n", 1e6 * seconds[trips / 2]);
     fflush(answers);
   }
-  _Exit(0); /* MVAPICH's MPI_Finalize can hang when jobs share cores, with or without memfeed. */
+  _Exit(0); /* MVAPICH's MPI_Finalize can hang over UCX, with or without memfeed. */
 }
