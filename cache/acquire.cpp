@@ -82,6 +82,9 @@ void observe_acquire(const Slot& slot, const Region& region, const Request& requ
   tell_observer(MEMFEED_RECORD_ACQUIRE, request.bytes, record);
 }
 
+// A miss does a little of the reclaimer's work, or all of it if there is none.
+void collect_some(Cache& cache) { collect(cache, cache.uses_reclaimer() ? 4 : INT_MAX); }
+
 // The registrar may use another cache on this thread, so a slot is chosen only when it is filled.
 int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool may_reuse,
                    Slot** out) {
@@ -93,7 +96,7 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
   const bool is_hit = region != nullptr;
   if (!is_hit) {
     // The pages of stale regions may be what the registrar needs.
-    collect(cache, cache.uses_reclaimer() ? 4 : INT_MAX);
+    collect_some(cache);
     if (const int error = register_region(cache, request, purpose, region)) return error;
   }
 
@@ -122,7 +125,7 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     file(*region);
   }
   if (is_observed(MEMFEED_RECORD_ACQUIRE)) observe_acquire(*slot, *region, request);
-  if (!is_hit) collect(cache, cache.uses_reclaimer() ? 4 : INT_MAX);  // what it replaced
+  if (!is_hit) collect_some(cache);  // what it replaced
   return 0;
 }
 

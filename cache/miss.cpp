@@ -75,6 +75,13 @@ int explain_refusal(const Request& request, int error, bool has_message) {
               has_message ? memfeed_last_error() : describe(error), remedy);
 }
 
+struct Attempt {
+  int error = 0;
+  bool is_covered = false;  // later changes of its pages will be seen, or are vouched against
+  bool has_hole = false;
+  bool has_message = false;  // the registrar has set one
+};
+
 class Registration {
  public:
   Registration(Cache& cache, const Request& request, Purpose purpose)
@@ -96,21 +103,22 @@ class Registration {
         continue;
       }
       if (!pool.reserve()) return fail(-ENOMEM, "%s: out of memory", request_.call);
+      const std::uint64_t regions_before = domain.budget.regions;
       Region& region = begin(*pool.take(), plan);
-      const int error = attempt(region);
+      const auto [error, is_covered, has_hole, has_message] = attempt(region);
       if (error == 0) {
-        finish(region, plan);
+        finish(region, plan, is_covered);
         out = &region;
         return 0;
       }
       dispose(region);
-      if (has_hole_) return fail_on_hole(request_.call, request_.bytes);
+      if (has_hole) return fail_on_hole(request_.call, request_.bytes);
       std::size_t freed = 0;
       while (has_run_out(error) && freed < evictions && free_something(cache_)) ++freed;
       evictions += freed;
       // Room may have come free while the lock was not held.
-      if (freed != 0 || (has_run_out(error) && domain.budget.regions < regions_before_)) continue;
-      if (is_exact) return explain_refusal(request_, error, has_message_);
+      if (freed != 0 || (has_run_out(error) && domain.budget.regions < regions_before)) continue;
+      if (is_exact) return explain_refusal(request_, error, has_message);
       plan = exact;
     }
   }
@@ -135,7 +143,6 @@ class Registration {
     region.asked = request_.bytes;
     region.next_enclosed = nullptr;
     region.hits = 0;
-    regions_before_ = domain.budget.regions;
     cache_.budget.charge(region.size());
     domain.budget.charge(region.size());
     domain.pending.move_to_back(&region);
@@ -143,35 +150,36 @@ class Registration {
   }
 
   // Watches first and registers second, so that no change falls between the two.
-  int attempt(Region& region) {
+  Attempt attempt(Region& region) {
     const bool is_vouched = purpose_ == Purpose::keep || is_kept(cache_, request_.pages);
     const Range pages = region.pages;
     const unsigned access = region.access;
-    int error = 0;
+    Attempt result;
     const std::uint64_t nanoseconds = call_registrar(MEMFEED_RECORD_REGISTER, [&] {
       if (is_vouched && pages == request_.pages) {
-        is_covered_ = true;
+        result.is_covered = true;
       } else {
         const int coverage = purpose_ == Purpose::cache && cache_.caches ? cover(pages) : -EFAULT;
-        is_covered_ = coverage == 0;
-        has_hole_ = coverage == -EFAULT && !is_vouched && os::has_hole(request_.pages);
-        if (has_hole_ || (!is_covered_ && pages != request_.pages)) {
-          error = -EFAULT;
+        result.is_covered = coverage == 0;
+        result.has_hole = coverage == -EFAULT && !is_vouched && os::has_hole(request_.pages);
+        if (result.has_hole || (!result.is_covered && pages != request_.pages)) {
+          result.error = -EFAULT;
           return;
         }
       }
       const unsigned messages = message_count();
-      error = cache_.registrar.register_range(cache_.registrar.context, pages.pointer(),
-                                              pages.size(), access, &region.key);
-      has_message_ = message_count() != messages;
+      const int error = cache_.registrar.register_range(cache_.registrar.context, pages.pointer(),
+                                                        pages.size(), access, &region.key);
+      result.error = error > 0 ? -error : error;
+      result.has_message = message_count() != messages;
     });
-    if (error != 0) return error < 0 ? error : -error;
+    if (result.error != 0) return result;
     ++cache_.counters.registrations;
     observe_registrar(MEMFEED_RECORD_REGISTER, region, nanoseconds);
-    return 0;
+    return result;
   }
 
-  void finish(Region& region, const Plan& plan) {
+  void finish(Region& region, const Plan& plan, bool is_covered) {
     if (purpose_ == Purpose::keep) return;
     apply_events();
     ++cache_.counters.misses;
@@ -180,7 +188,7 @@ class Registration {
         domain.read_only_pins_may_move && (region.access & MEMFEED_ACCESS_LOCAL_WRITE) == 0;
     const bool may_overlap = plan.was_apart_at != index.insertions();
     // A change during the registration was concurrent with this acquire, so the key serves it.
-    if (purpose_ == Purpose::once || !is_covered_ || region.fate != 0 || may_move ||
+    if (purpose_ == Purpose::once || !is_covered || region.fate != 0 || may_move ||
         !Index::Map::extent.contains(region.pages) || !make_way(index, region, may_overlap)) {
       ++cache_.counters.uncached;
       region.state = Region::State::dead;
@@ -202,8 +210,6 @@ class Registration {
   Cache& cache_;
   const Request& request_;
   const Purpose purpose_;
-  std::uint64_t regions_before_ = 0;
-  bool is_covered_ = false, has_hole_ = false, has_message_ = false;
 };
 
 }  // namespace
