@@ -20,8 +20,7 @@ private_includes = include_directories('.')
 # The libraries live in other people's processes, so they do without the C++ runtime. Its assertions
 # call into it, and are turned on by later Mesons, by g++ 15 at -O0, and through -Wp by RPM.
 no_cxx_runtime = [
-  '-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics',
-  '-Wp,-U_GLIBCXX_ASSERTIONS', '-D_GLIBCXX_NO_ASSERTIONS',
+  '-fno-exceptions', '-fno-rtti', '-Wp,-U_GLIBCXX_ASSERTIONS', '-D_GLIBCXX_NO_ASSERTIONS',
 ]
 
 library_kinds = [get_option('default_library')]

@@ -1,5 +1,5 @@
 # The adapters use the public headers only, and no C++ library.
-adapter_args = no_cxx_runtime + '-fno-plt'
+adapter_args = no_cxx_runtime + ['-fno-threadsafe-statics', '-fno-plt']
 adapter_settings = {
   'include_directories': private_includes,
   'gnu_symbol_visibility': 'inlineshidden',

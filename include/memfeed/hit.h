@@ -211,8 +211,6 @@ MEMFEED_HIT_INLINE void* memfeed_hit_key(const memfeed_region* region) {
   return ((const struct memfeed_hit_region*)__atomic_load_n(&slot->holds, __ATOMIC_RELAXED))->key;
 }
 
-/* NOLINTEND(modernize-use-nullptr) */
-
 #ifndef MEMFEED_NO_INLINE
 MEMFEED_HIT_INLINE int memfeed_hit_or_acquire(memfeed_cache* cache, const void* address,
                                               size_t length, unsigned access,
@@ -234,6 +232,8 @@ MEMFEED_HIT_INLINE void memfeed_hit_or_release(memfeed_cache* cache, memfeed_reg
 #define memfeed_cache_release(...) memfeed_hit_or_release(__VA_ARGS__)
 #define memfeed_region_key(...) memfeed_hit_key(__VA_ARGS__)
 #endif
+
+/* NOLINTEND(modernize-use-nullptr) */
 
 #ifdef __cplusplus
 }
