@@ -41,11 +41,14 @@ int is_fenced() { return static_cast<int>(process.ring.gate() & gate_fenced); }
 }
 
 // A hit that failed has emptied this thread's slot. The next look has to follow, as in a release.
-void finish_failed_hit(const Cache* cache) {
+// Returns whether the registrar may have run, after which this may be another thread.
+bool finish_failed_hit(const Cache* cache) {
   memfeed_hit_order(0);
   Slot& slot = this_slot();
-  if (slot.counted.load(std::memory_order_relaxed) != nullptr && slot.region() == nullptr)
-    memfeed_hit_finish_release_1(view_of(&slot), Slot::free_for(cache));
+  if (slot.counted.load(std::memory_order_relaxed) == nullptr || slot.region() != nullptr)
+    return false;
+  memfeed_hit_finish_release_1(view_of(&slot), Slot::free_for(cache));
+  return true;
 }
 
 // For when the gate, a full slot or a missing shortcut kept the hit from being tried.
@@ -151,12 +154,12 @@ int check_out(const char* call, Slot** out) {
 // The other hits that need no walk: in a slot that was not foreseen, or of a kept region.
 [[gnu::noinline]] int acquire_otherwise(Cache* cache, const void* address, std::size_t length,
                                         unsigned access, Slot** out) {
-  finish_failed_hit(cache);
+  if (finish_failed_hit(cache)) return acquire_slowly(cache, address, length, access, out);
   const bool had_no_slot =
       cache != nullptr && !this_slot().is_free_for(cache) && find_free_slot(*cache) != nullptr;
   for (int kept = had_no_slot ? 0 : 1; kept < 2; ++kept) {
     if (memfeed_hit(cache, kept, address, length, access, out) != 0) return 0;
-    finish_failed_hit(cache);
+    if (finish_failed_hit(cache)) break;
   }
   return acquire_slowly(cache, address, length, access, out);
 }

@@ -82,6 +82,8 @@ struct Domain {
   Regions leaving;                     // being deregistered
   const Region* reclaiming = nullptr;  // the one of those that is the reclaimer's
   os::Futex departures{0};             // twice those that have ended, plus one while someone waits
+  std::atomic<std::size_t> awaited{
+      0};  // those that a fork waits for; it reads this without the lock
   Counters of_destroyed{};
 };
 

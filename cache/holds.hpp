@@ -55,10 +55,11 @@ struct Lane {
 inline Slot& this_slot() { return *reinterpret_cast<Slot*>(memfeed_hit_slot_1); }
 
 // Moves this thread on to a free slot, if it has enough of them for the cache. Needs no lock.
-Slot* find_free_slot(const memfeed_cache& cache);
+// Never inlined, so that no address of a thread-local variable is kept across the registrar.
+[[gnu::noinline]] Slot* find_free_slot(const memfeed_cache& cache);
 
 // The rest needs the caches' lock.
-Slot* make_free_slot(memfeed_cache& cache);  // null if memory is lacking
+[[gnu::noinline]] Slot* make_free_slot(memfeed_cache& cache);  // null if memory is lacking
 
 template <class Visit>
 void for_each_slot(Lane* lanes, Visit visit) {

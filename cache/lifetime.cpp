@@ -123,13 +123,14 @@ void deregister(Region& region) {
   Cache& cache = *region.cache;
   domain.leaving.move_to_back(&region);
   region.remover = pthread_self();
-  region.awaited = false;
   if (cache.uses_reclaimer()) --domain.for_reclaimer;
   ++cache.leaving;
   const std::uint64_t nanoseconds = call_registrar(MEMFEED_RECORD_DEREGISTER, [&] {
     cache.registrar.deregister(cache.registrar.context, region.key);
   });
   --cache.leaving;
+  if (region.awaited) --domain.awaited;
+  region.awaited = false;
   ++cache.counters.deregistrations;
   dispose(region);
   observe_registrar(MEMFEED_RECORD_DEREGISTER, region, nanoseconds);

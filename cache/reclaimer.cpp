@@ -47,8 +47,7 @@ void flush() {
   collect_garbage();
   // Other threads have begun on these.
   for (Region* region = domain.leaving.front(); region != nullptr; region = region->next)
-    region->awaited = true;
-  while (!domain.leaving.empty() && domain.leaving.front()->awaited) await_departure();
+    if (region->cache->uses_reclaimer() && !std::exchange(region->awaited, true)) ++domain.awaited;
 }
 
 void* run(void* /*unused*/) {
@@ -80,13 +79,15 @@ void flush_before_fork() {
       sees_changes() && !has_source(MEMFEED_SOURCE_SITES | MEMFEED_SOURCE_SYMBOLS);
   if (!process.saw_dont_fork && !is_unsure) return;
   const std::uint32_t call = call_reclaimer();
-  for (std::uint64_t deadline = 0, seen = UINT64_MAX; runs_in != 0 && runs_in == generation();) {
+  for (std::uint64_t deadline = 0, seen = 0; runs_in != 0 && runs_in == generation();) {
     const std::uint32_t answered = calls_answered;
     const std::uint64_t now = os::now_in_nanoseconds();
-    if (const unsigned latest = progress; std::exchange(seen, latest) != latest)
+    if (const std::uint64_t latest = progress - domain.awaited;
+        std::exchange(seen, latest) != latest || deadline == 0)
       deadline = now + 1'000'000'000;
-    if (static_cast<std::int32_t>(answered - call) >= 0 || now > deadline) return;
-    os::wait(calls_answered, answered, rest_in_nanoseconds);
+    const bool is_answered = static_cast<std::int32_t>(answered - call) >= 0;
+    if ((is_answered && domain.awaited == 0) || now > deadline) return;
+    os::wait(calls_answered, answered, 1'000'000);
   }
 }
 

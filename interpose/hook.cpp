@@ -1,6 +1,6 @@
 #include "interpose/hook.hpp"
 
-#include "lib/level.hpp"
+#include "lib/coverage.hpp"
 #include "lib/sources.hpp"
 
 namespace memfeed {
@@ -67,7 +67,7 @@ void Hook::announce() {
     if (event.range.empty()) continue;
     // Whoever arms it again after this, it stays armed. Running out of mappings stops half-way.
     if (const Range armed = part_to_disarm(event); !armed.empty()) {
-      const bool is_ours = process.filter.first_verified(armed) == armed;
+      const bool is_ours = is_covered(armed);
       const int error = is_ours ? sources::disarm(armed) : sources::disarm_if_ours(armed);
       if (error == 0 || error == -ENOMEM) disarmed_[index] = armed;
     }

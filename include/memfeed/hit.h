@@ -134,7 +134,7 @@ MEMFEED_HIT_INLINE void memfeed_hit_note_range(struct memfeed_hit_slot* slot, ui
 #ifdef MEMFEED_HIT_TUNED
   typedef uintptr_t __attribute__((vector_size(16), may_alias)) pair;
   const pair range = {start, length};
-  *(volatile pair*)&slot->start = range;
+  *(volatile pair*)(void*)&slot->start = range;
 #else
   __atomic_store_n(&slot->start, start, __ATOMIC_RELAXED);
   __atomic_store_n(&slot->length, length, __ATOMIC_RELAXED);

@@ -122,6 +122,28 @@ const CaseOn fork_under_lock(default_system(), "process/fork while holding the r
                                in_child([] {});
                              });
 
+const CaseOn fork_beside_stuck(default_system(),
+                               "process/a fork is not put off by a stuck registrar", [] {
+                                 std::atomic<bool> is_stuck = false, may_go_on = false;
+                                 Cache healthy, stuck;
+                                 char* buffer = map_apart(page);
+                                 stuck.key_for(map_apart(page), page);
+                                 stuck.device.before_deregister = [&] {
+                                   is_stuck = true;
+                                   may_go_on.wait(false);
+                                 };
+                                 const std::jthread flusher([&] { memfeed_cache_flush(stuck); });
+                                 REQUIRE(eventually([&] { return is_stuck.load(); }));
+                                 for (int round = 0; round < 2; ++round) {
+                                   healthy.warm(buffer, page);
+                                   REQUIRE(madvise(buffer, page, MADV_DONTFORK) == 0);
+                                   in_child([] {});
+                                   REQUIRE_THAT(healthy.device.regions, ==, 0);
+                                 }
+                                 may_go_on = true;
+                                 may_go_on.notify_all();
+                               });
+
 const CaseOn fork_in_start(each_level(), "process/fork while memfeed starts and stops", [] {
   race(2, [](unsigned thread) {
     const auto use = [] { Cache(Device::counting).require_working(); };
@@ -326,6 +348,21 @@ const CaseOn own_first(systems_with_userfaultfd(), "process/its own userfaultfd,
   }
   if (this_system().has(MEMFEED_SOURCE_SITES)) cache.require_working();
 });
+
+// As another copy of memfeed does, whose calls no hook sees.
+const CaseOn own_unseen(
+    default_system(), "process/its own userfaultfd, first, takes an address that was ours", [] {
+      char* buffer = map_apart(page);
+      const OwnUserfaultfd own(buffer, by_ioctl);
+      replace(buffer, page);
+      const Feed feed;
+      REQUIRE_OK(memfeed_watch(feed, buffer, page));
+      REQUIRE(munmap(buffer, page) == 0);
+      inline_syscall(SYS_mmap, buffer, page, read_write, anonymous | MAP_FIXED, -1, 0);
+      uffdio_register range{{number(buffer), page}, UFFDIO_REGISTER_MODE_MISSING, 0};
+      REQUIRE(inline_syscall(SYS_ioctl, own.descriptor(), UFFDIO_REGISTER, &range) == 0);
+      own.require_serves_fault();
+    });
 
 void close_all_descriptors(bool reuse_numbers) {
   constexpr int first = 3;
