@@ -57,7 +57,7 @@ bool try_hit(const Cache& cache, bool kept, const Request& request, Slot** out) 
   // Acquire pairs with show_to_hits.
   if ((kept ? cache.kept_shortcuts : cache.cached_shortcuts)[request.access].load(
           std::memory_order_acquire) == nullptr ||
-      !(kept ? rights.kept : rights.cached).find_shortcut(request.bytes))
+      !rights.find_shortcut(kept, request.bytes))
     return false;
   Slot* slot = find_free_slot(cache);
   if (slot == nullptr) return false;
@@ -122,8 +122,7 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     warm(*region);
     // Among many regions the next hit's walk would miss the processor's caches. With few, buffers
     // that come and go would only spread over the table.
-    if (cache.budget.regions > 1024)
-      (void)(region->kept ? rights.kept : rights.cached).find_shortcut(request.bytes);
+    if (cache.budget.regions > 1024) (void)rights.find_shortcut(region->kept, request.bytes);
   } else {
     file(*region);
   }

@@ -22,6 +22,12 @@ struct Counters {
 struct RightsClass {
   Index cached, kept;
   Pool<Region> pools[2];  // by Region::kept
+
+  // The inline hit looks among the cached shortcuts alone, so a kept region gets one there too.
+  // The reverse would be wrong: a hit of a kept region may pass a shut gate.
+  [[nodiscard]] bool find_shortcut(bool is_kept, Range bytes) const {
+    return is_kept ? kept.find_shortcut(bytes, &cached) : cached.find_shortcut(bytes);
+  }
 };
 
 // The regions evicted last, by a hash of their address. One that comes back is in use after all.

@@ -20,16 +20,17 @@ class Index {
   [[nodiscard]] const Map::Entry* shortcuts() const { return shortcuts_; }
 
   // Needs no lock after the first reserve. If a hot region seems to have these bytes, makes the
-  // shortcut lead there.
-  [[nodiscard]] bool find_shortcut(Range bytes) const {
+  // shortcut lead there; and if that is news, then the shortcut of `also` too.
+  [[nodiscard]] bool find_shortcut(Range bytes, const Index* also = nullptr) const {
     const Address block = map_.guess_block(bytes.start);
     const Region* region = Map::guess_in(block, bytes.start);
     // Relaxed: these are hints. The store passes on what the walk has acquired.
     if (region == nullptr || region->hit_end[0].load(std::memory_order_relaxed) < bytes.end)
       return false;
-    Map::Entry& shortcut = shortcuts_[(bytes.start >> 18) % shortcut_count];
-    if (shortcut.load(std::memory_order_relaxed) != block)
-      shortcut.store(block, std::memory_order_release);
+    const std::size_t place = (bytes.start >> 18) % shortcut_count;
+    if (shortcuts_[place].load(std::memory_order_relaxed) == block) return true;
+    shortcuts_[place].store(block, std::memory_order_release);
+    if (also != nullptr) also->shortcuts_[place].store(block, std::memory_order_release);
     return true;
   }
 

@@ -44,12 +44,14 @@ bool put_in(Index& index, Region* list) {
       continue;
     }
     for (; other != nullptr; other = index.nested(region->pages)) take_out(index, other, list);
-    if (!index.reserve()) {
+    Index& cached = class_of(*region).cached;
+    if (!index.reserve() || !cached.reserve()) {
       end_keeping(*region);
       complete = false;
       continue;
     }
     index.insert(region);
+    show_to_hits(region->cache->cached_shortcuts, cached, region->access);
     show_to_hits(region->cache->kept_shortcuts, index, region->access);
     warm(*region);
   }

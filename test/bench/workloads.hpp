@@ -45,6 +45,10 @@ struct Warm {
 
   explicit Warm(std::size_t count, std::size_t max_regions = unlimited)
       : buffers(count, length), peer(registrar, max_regions) {
+    // The other peers have no such call.
+    for (std::size_t i = 0; parameter("keep", 0) != 0 && i < count; ++i) {
+      if constexpr (requires { &P::keep; }) peer.keep(buffers[i], length);
+    }
     for (std::size_t i = 0; i < 2 * count; ++i) use(peer, buffers[i % count], length);
   }
 

@@ -162,6 +162,22 @@ const CaseOn kept_before(every_system(), "keep/after a drop the range is watched
                            cache.warm(pool, page);
                          });
 
+const CaseOn kept_among(main_systems(), "keep/kept and cached neighbours each get their own key",
+                        [] {
+                          Cache cache;
+                          char *pool = map_apart(4 * page), *buffer = pool + 2 * page;
+                          REQUIRE_OK(memfeed_cache_keep(cache, pool, page, remote_write));
+                          void* key = cache.warm(pool, page);
+                          for (int round = 0; round < 5; ++round) {
+                            REQUIRE(cache.warm(buffer, page) != key &&
+                                    cache.warm(pool, page) == key);
+                            discard(buffer, page);
+                          }
+                          REQUIRE_OK(memfeed_cache_drop(cache, pool, page));
+                          discard(pool, page);
+                          REQUIRE(cache.warm(pool, page) != key);
+                        });
+
 const CaseOn kept_limit(each_and_off(), "keep/counts against the limits", [] {
   Cache cache(Device::pinning, {.bytes = 4 * page});
   char* pool = map_apart(6 * page);

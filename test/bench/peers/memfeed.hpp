@@ -50,6 +50,9 @@ class Memfeed {
     return region;
   }
   void release(memfeed_region* region) { memfeed_cache_release(cache_, region); }
+  void keep(std::byte* address, std::size_t length) {
+    check(memfeed_cache_keep(cache_, address, length, MEMFEED_ACCESS_LOCAL_WRITE));
+  }
   static void* key(const memfeed_region* region) { return memfeed_region_key(region); }
   [[nodiscard]] bool caches() const { return stats().level != MEMFEED_LEVEL_OFF; }
 

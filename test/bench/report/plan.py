@@ -82,6 +82,7 @@ SCALE = [
 CROWD = "hit-threads threads=64"
 THREADS = [
     Row("hit-key", "hit, and read the key", "hit-one key=1"),
+    Row("hit-kept", "hit, in a kept range", "hit-one keep=1"),
     Row("hit-2-held", "hit, with 2 holds at a time", "hit-window holds=2"),
     Row("hit-1k-held", "hit, with 1,000 holds at a time", "hit-window holds=1000"),
     Row("hit-3-caches", "hit, in 3 caches by turns", "hit-caches caches=3"),
