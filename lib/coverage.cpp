@@ -149,6 +149,9 @@ Outcome adopt(Range wanted) {
     return error == -EINVAL || error == -EPERM ? Outcome::try_again : Outcome::refused;
   }
 
+  if (const Range reserved{mapping->range.end, entered.end}; !reserved.empty())
+    process.filter.set(reserved, Kind::armed);
+
   // Only the wanted pages are sure to have stayed since the first look.
   Range verified = entered.clip(mapping->range);
   if (!mappings_are_slow()) verified = with_neighbours(verified);

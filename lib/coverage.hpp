@@ -14,7 +14,7 @@ inline bool is_covered(Range pages) {
   const bool current =
       process.filter_position.load(std::memory_order_acquire) == process.ring.head();
   return current && !process.hooks_need_trial.load() &&
-         process.filter.first_verified(pages) == pages;
+         process.filter.first_run(pages, Filter::Kind::verified) == pages;
 }
 
 // 0 if every later change of these pages will be published, up to the event that ends their

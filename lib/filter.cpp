@@ -2,14 +2,14 @@
 
 namespace memfeed {
 
-Range Filter::first_verified(Range range) const {
+Range Filter::first_run(Range range, Kind least) const {
   const std::uint64_t version_before = version();
   const Layout layout = load_layout();
   Range run;
   for (std::size_t index = first_ending_after(layout, range.start); index < layout.count; ++index) {
     const Entry entry = load(layout, index);
     if (entry.range.start >= range.end || (!run.empty() && entry.range.start != run.end)) break;
-    if (entry.kind == Kind::verified) run = run.empty() ? entry.range : run.hull(entry.range);
+    if (entry.kind >= least) run = run.empty() ? entry.range : run.hull(entry.range);
   }
   return is_still(version_before) ? run.clip(range) : Range{};
 }

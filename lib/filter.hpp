@@ -13,8 +13,9 @@ class Filter {
   enum class Kind : std::uint8_t {
     none,
     unverified,  // its events are wanted, but it may have been replaced
-    verified,    // private anonymous memory, and armed if userfaultfd is in use
     foreign,     // known to be of another kind
+    armed,       // a reservation, or by now the memory of a heap that has grown into it
+    verified,    // private anonymous memory, and armed if userfaultfd is in use
   };
 
   struct Entry {
@@ -45,8 +46,8 @@ class Filter {
     return place_of(range, version_before) == Place::inside;
   }
 
-  // Signal-safe. The first run of verified pages in `range`; beside a write, nothing.
-  [[nodiscard]] Range first_verified(Range range) const;
+  // Signal-safe. The first run in `range` of this kind or a later one; beside a write, nothing.
+  [[nodiscard]] Range first_run(Range range, Kind least) const;
 
   // The rest is for the writer.
   [[nodiscard]] std::size_t size() const { return load_layout().count; }
@@ -79,8 +80,8 @@ class Filter {
   [[nodiscard]] Entry load(Layout layout, std::size_t index) const {
     const Cell& cell = cells_[layout.place(index)];
     const Address word = cell.start_and_kind.load(std::memory_order_acquire);
-    return {{word & ~Address{3}, cell.end.load(std::memory_order_acquire)},
-            static_cast<Kind>(word & 3)};
+    return {{word & ~Address{7}, cell.end.load(std::memory_order_acquire)},
+            static_cast<Kind>(word & 7)};
   }
   [[nodiscard]] std::size_t first_ending_after(Layout layout, Address address) const {
     std::size_t low = 0, high = layout.count;

@@ -306,6 +306,29 @@ const CaseOn touched_in_discard(main_systems(), "mappings/discards among writers
                                   require_movable(memory, parts * page);
                                 });
 
+// As glibc's arenas grow. A call that userfaultfd reports sleeps until its event is read.
+const CaseOn grown(default_system(), "mappings/a discard in a heap's growth waits for no thread",
+                   [] {
+                     Cache cache;
+                     char* heap = map_apart(64 * page);
+                     REQUIRE(mprotect(heap + 4 * page, 60 * page, PROT_NONE) == 0);
+                     cache.warm(heap, page);
+                     REQUIRE(mprotect(heap, 32 * page, read_write) == 0);
+                     const auto sleeps = [] {
+                       return process_status("voluntary_ctxt_switches", "/proc/thread-self/status");
+                     };
+                     const long before = sleeps();
+                     for (int round = 0; round < 1000; ++round) {
+                       heap[20 * page] = 1;
+                       discard(heap + 2 * page, 20 * page);
+                     }
+                     REQUIRE_THAT(sleeps() - before, <, 100);
+                     cache.warm(heap + 20 * page, page);
+                     discard_unhooked(heap + 20 * page, page);
+                     cache.warm(heap + 20 * page, page);
+                     require_movable(heap, 32 * page);
+                   });
+
 const CaseOn heaps(each_level(), "mappings/heaps that grow stay in few mappings", [] {
   Cache cache(Device::counting, {.regions = 100});
   const auto grow = [&] {

@@ -105,7 +105,7 @@ TEST_CASE("the filter agrees with an array") {
 
   for (int round = 0; round < 20000; ++round) {
     const auto [first, last] = dice.span(model.size(), 12);
-    const auto kind = static_cast<Kind>(dice.below(4));
+    const auto kind = static_cast<Kind>(dice.below(5));
     const bool only_unverify = dice.below(8) == 0;
     if (only_unverify) filter->unverify(pages(first, last));
     if (!only_unverify) REQUIRE(filter->set(pages(first, last), kind));
@@ -117,11 +117,12 @@ TEST_CASE("the filter agrees with an array") {
     const Kind *begin = &model[from], *end = &model[to - 1] + 1;
     REQUIRE(filter->may_overlap(pages(from, to), filter->version()) ==
             std::any_of(begin, end, [](Kind each) { return each != Kind::none; }));
-    const Kind* run = std::find(begin, end, Kind::verified);
-    const Kind* after = std::find_if(run, end, [](Kind each) { return each != Kind::verified; });
-    const Range verified = filter->first_verified(pages(from, to));
-    REQUIRE((run == end ? verified.empty()
-                        : verified == pages(run - model.data(), after - model.data())));
+    const Kind least = dice.below(2) != 0 ? Kind::armed : Kind::verified;
+    const Kind* run = std::find_if(begin, end, [&](Kind each) { return each >= least; });
+    const Kind* after = std::find_if(run, end, [&](Kind each) { return each < least; });
+    const Range found = filter->first_run(pages(from, to), least);
+    REQUIRE(
+        (run == end ? found.empty() : found == pages(run - model.data(), after - model.data())));
   }
 }
 
@@ -132,8 +133,9 @@ TEST_CASE("a full filter goes on watching what it cannot split") {
   CHECK_FALSE(filter->set({page, 2 * page}, Filter::Kind::none));
   CHECK(filter->may_overlap({0, page}, filter->version()));
   CHECK(filter->place_of({3 * page, 4 * page}, filter->version()) == Filter::Place::in_gap);
-  CHECK(filter->first_verified({0, 3 * page}).empty());
-  CHECK(filter->first_verified({4 * page, 7 * page}) == Range{4 * page, 7 * page});
+  CHECK(filter->first_run({0, 3 * page}, Filter::Kind::verified).empty());
+  CHECK(filter->first_run({4 * page, 7 * page}, Filter::Kind::verified) ==
+        Range{4 * page, 7 * page});
 }
 
 TEST_CASE("the filter says yes to a reader whose version is old") {
