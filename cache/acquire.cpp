@@ -202,6 +202,7 @@ int memfeed_cache_acquire_once(memfeed_cache* cache, const void* address, size_t
   Request request;
   if (const int error = check_out(call, out)) return error;
   if (const int error = make_request(call, cache, address, length, access, request)) return error;
+  await_reader();  // or an earlier change would seem to have come during this hold
   return acquire_locked(*cache, request, Purpose::once, false, out);
 }
 

@@ -1,8 +1,10 @@
 #include "cache/keep.hpp"
 
+#include "cache/events.hpp"
 #include "cache/lifetime.hpp"
 #include "cache/miss.hpp"
 #include "lib/abi.hpp"
+#include "lib/unread.hpp"
 
 namespace memfeed {
 namespace {
@@ -101,7 +103,10 @@ int memfeed_cache_keep(memfeed_cache* cache, const void* address, size_t length,
   if (!Index::Map::extent.contains(request.pages))
     return fail(-EFAULT, "memfeed_cache_keep: %p is above the first 256 TiB", address);
 
+  // An earlier change must not seem to have come during a later hold.
+  await_reader();
   const Locked locked;
+  apply_events();
   Region* region = nullptr;
   if (const int error = register_region(*cache, request, Purpose::keep, region)) return error;
   region->state = Region::State::cold;

@@ -82,10 +82,9 @@ void flush_before_fork() {
   for (std::uint64_t deadline = 0, seen = 0; runs_in != 0 && runs_in == generation();) {
     const std::uint32_t answered = calls_answered;
     const std::uint64_t now = os::now_in_nanoseconds();
-    if (const std::uint64_t latest = progress - domain.awaited;
-        std::exchange(seen, latest) != latest || deadline == 0)
-      deadline = now + 1'000'000'000;
     const bool is_answered = static_cast<std::int32_t>(answered - call) >= 0;
+    const std::uint64_t latest = is_answered ? domain.awaited.load() : progress.load();
+    if (std::exchange(seen, latest) != latest || deadline == 0) deadline = now + 1'000'000'000;
     if ((is_answered && domain.awaited == 0) || now > deadline) return;
     os::wait(calls_answered, answered, 1'000'000);
   }

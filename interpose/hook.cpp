@@ -1,6 +1,6 @@
 #include "interpose/hook.hpp"
 
-#include "lib/coverage.hpp"
+#include "lib/level.hpp"
 #include "lib/sources.hpp"
 
 namespace memfeed {
@@ -9,6 +9,12 @@ constinit std::atomic<Address> trial_address{~Address{0}};
 constinit std::atomic<unsigned> trial_sources{0};
 
 namespace {
+
+// The filter lags behind the ring, and a mapping that it lists may have been replaced by one that
+// is not armed, or not by us. Acquire pairs with its writer, which moves the position last.
+bool filter_is_current() {
+  return process.ring.has_no_unmap_from(process.filter_position.load(std::memory_order_acquire));
+}
 
 // A call on armed pages waits for the reader thread. A hooked one tells of itself, so userfaultfd
 // is taken off its range while it runs.
@@ -24,6 +30,8 @@ Range part_to_disarm(const Event& event) {
     return {};
   // Disarming walks the pages, which for many takes longer than the wait.
   if (!event.may_unmap() && event.range.size() > std::size_t{2} << 20) return {};
+  // Arming it afterwards would split a mapping that was not armed before.
+  if (!event.may_unmap() && !filter_is_current()) return {};
   if (event.cause == MEMFEED_CAUSE_UNMAP &&
       process.filter.place_of(event.range, process.filter.version()) == Filter::Place::in_gap)
     return event.range;
@@ -69,7 +77,8 @@ void Hook::announce() {
     if (event.range.empty()) continue;
     // Whoever arms it again after this, it stays armed. Running out of mappings stops half-way.
     if (const Range armed = part_to_disarm(event); !armed.empty()) {
-      const bool is_ours = is_covered(armed);
+      const bool is_ours =
+          filter_is_current() && process.filter.first_run(armed, Filter::Kind::armed) == armed;
       const int error = is_ours ? sources::disarm(armed) : sources::disarm_if_ours(armed);
       if (error == 0 || error == -ENOMEM) disarmed_[index] = armed;
     }

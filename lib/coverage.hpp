@@ -8,18 +8,17 @@ namespace memfeed {
 
 int cover_slowly(Range pages);
 
-// Signal-safe. False if it is not known without the lock.
-inline bool is_covered(Range pages) {
+// 0 if every later change of these pages will be published, up to the event that ends their
+// mapping. -ENOTSUP if that cannot be promised; -EFAULT for a hole. Sets no message.
+inline int cover(Range pages) {
   // Acquire pairs with the filter's writer, which moves its position after it has written.
   const bool current =
       process.filter_position.load(std::memory_order_acquire) == process.ring.head();
-  return current && !process.hooks_need_trial.load() &&
-         process.filter.first_run(pages, Filter::Kind::verified) == pages;
+  if (current && !process.hooks_need_trial.load() &&
+      process.filter.first_run(pages, Filter::Kind::verified) == pages)
+    return 0;
+  return cover_slowly(pages);
 }
-
-// 0 if every later change of these pages will be published, up to the event that ends their
-// mapping. -ENOTSUP if that cannot be promised; -EFAULT for a hole. Sets no message.
-inline int cover(Range pages) { return is_covered(pages) ? 0 : cover_slowly(pages); }
 
 // Lets the filter drop the mappings that are gone.
 void update_coverage();

@@ -57,9 +57,16 @@ class Ring {
         mine = __sync_bool_compare_and_swap(whole, old, pack(event, at));
         if (!mine) continue;
       }
+      if (mine && event.may_unmap()) raise_to(last_unmap_end_, at + step);
       advance(at);
     }
     wake();
+  }
+
+  // Whether a reader at this position has had each event that may have unmapped, of those whose
+  // publish has returned.
+  [[nodiscard]] bool has_no_unmap_from(Position position) const {
+    return last_unmap_end_.load() <= position;
   }
 
   // Gives `apply` each event from `from` up to the head, and returns where to go on.
@@ -132,6 +139,12 @@ class Ring {
             static_cast<std::uint8_t>(kind >> 3 & 15)};
   }
 
+  // Sequentially consistent, like the rest of a publish.
+  static void raise_to(std::atomic<Position>& word, Position least) {
+    for (Position now = word.load(); now < least && !word.compare_exchange_weak(now, least);) {
+    }
+  }
+
   // Sequentially consistent: it releases the slot to readers, and precedes wake().
   void advance(Position filled) {
     std::uint64_t gate = gate_.load();
@@ -145,6 +158,7 @@ class Ring {
 
   alignas(64) std::atomic<std::uint64_t> gate_{0};
   alignas(64) os::Futex sleepers_{0};  // twice the round, plus one while someone sleeps
+  std::atomic<Position> last_unmap_end_{0};
   alignas(64) Slot slots_[Slots]{};
 };
 

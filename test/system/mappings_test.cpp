@@ -329,6 +329,21 @@ const CaseOn grown(default_system(), "mappings/a discard in a heap's growth wait
                      require_movable(heap, 32 * page);
                    });
 
+// A feed that is not read leaves the filter behind.
+const CaseOn successor(default_system(),
+                       "mappings/a discard splits no successor of a watched mapping", [] {
+                         Feed feed;
+                         char* memory = map_apart(8 * page);
+                         REQUIRE_OK(memfeed_watch(feed, memory, page));
+                         REQUIRE(munmap(memory, 8 * page) == 0);
+                         inline_syscall(SYS_mmap, memory, 8 * page, read_write,
+                                        anonymous | MAP_FIXED, -1, 0);
+                         *memory = 1;
+                         discard(memory + 2 * page, page);
+                         feed.drain();
+                         require_movable(memory, 8 * page);
+                       });
+
 const CaseOn heaps(each_level(), "mappings/heaps that grow stay in few mappings", [] {
   Cache cache(Device::counting, {.regions = 100});
   const auto grow = [&] {

@@ -134,6 +134,8 @@ const CaseOn fork_beside_stuck(default_system(),
                                  };
                                  const std::jthread flusher([&] { memfeed_cache_flush(stuck); });
                                  REQUIRE(eventually([&] { return is_stuck.load(); }));
+                                 Cache busy;
+                                 const std::jthread churner = keep_busy(busy);
                                  for (int round = 0; round < 2; ++round) {
                                    healthy.warm(buffer, page);
                                    REQUIRE(madvise(buffer, page, MADV_DONTFORK) == 0);

@@ -328,6 +328,19 @@ const CaseOn in_flight(main_systems(), "stats/count buffers that are freed in fl
   }
 });
 
+const CaseOn late_event(main_systems(), "stats/a large discard before a hold is not in flight", [] {
+  Cache cache(Device::counting);
+  char* buffer = map_apart(4 * MiB);
+  race(1, [&](unsigned) {
+    cache.key_for(buffer, page);
+    discard(buffer, 4 * MiB);
+    memfeed_region* region = nullptr;
+    REQUIRE_OK(memfeed_cache_acquire_once(cache, buffer, page, remote_write, &region));
+    cache.release(region);
+  });
+  REQUIRE_THAT(cache.stats().freed_in_flight, ==, 0);
+});
+
 const CaseOn no_false_alarm(main_systems(), "stats/a right program frees nothing in flight", [] {
   Cache cache(Device::counting);
   race(4, [&](unsigned) {
