@@ -170,7 +170,8 @@ void discard(std::byte* address, std::size_t length) {
   require(madvise(address, length, MADV_DONTNEED) == 0, "madvise failed");
 }
 
-void touch(std::byte* address, std::size_t length) {
+// Aligned alike in every peer's program: where this loop lies changes a page fault's time by 8%.
+[[gnu::aligned(64)]] void touch(std::byte* address, std::size_t length) {
   for (std::size_t at = 0; at < length; at += page) {
     *static_cast<volatile std::byte*>(address + at) = std::byte{1};
   }
