@@ -3,6 +3,7 @@
 #include "cache/eviction.hpp"
 #include "cache/lifetime.hpp"
 #include "cache/miss.hpp"
+#include "cache/shortcuts.hpp"
 #include "lib/abi.hpp"
 #include "lib/unread.hpp"
 
@@ -18,10 +19,7 @@ MEMFEED_SAME_PLACE(Region, key, memfeed_hit_region, key);
 MEMFEED_SAME_PLACE(Slot, counted, memfeed_hit_slot, counted);
 MEMFEED_SAME_PLACE(Slot, start, memfeed_hit_slot, start);
 MEMFEED_SAME_PLACE(Slot, next, memfeed_hit_slot, next);
-MEMFEED_SAME_PLACE(Slot, when_free, memfeed_hit_slot, when_free);
 MEMFEED_SAME_PLACE(Slot, hits, memfeed_hit_slot, hits);
-MEMFEED_SAME_PLACE(Cache, cached_shortcuts, memfeed_hit_cache, shortcuts[0]);
-MEMFEED_SAME_PLACE(Cache, kept_shortcuts, memfeed_hit_cache, shortcuts[1]);
 static_assert(unsigned{gate_applied} == MEMFEED_HIT_GATE_OPEN);
 
 memfeed_hit_slot* view_of(Slot* slot) { return reinterpret_cast<memfeed_hit_slot*>(slot); }
@@ -40,32 +38,36 @@ int is_fenced() { return static_cast<int>(process.ring.gate() & gate_fenced); }
   memfeed_hit_empty(view_of(slot), is_fenced());
 }
 
-// A hit that failed has emptied this thread's slot. The next look has to follow, as in a release.
-// Returns whether the registrar may have run, after which this may be another thread.
-bool finish_failed_hit(const Cache* cache) {
+// A hit that failed may have emptied one of two slots. As in a release, a look has to follow.
+void finish_failed_hit(const Cache* cache) {
   memfeed_hit_order(0);
-  Slot& slot = this_slot();
-  if (slot.counted.load(std::memory_order_relaxed) == nullptr || slot.region() != nullptr)
-    return false;
-  memfeed_hit_finish_release_1(view_of(&slot), Slot::free_for(cache));
-  return true;
+  Lane& lane = this_lane(cache);
+  for (Slot* slot : {&lane.first, lane.last_taken()}) {
+    if (slot != nullptr && slot->counted.load(std::memory_order_relaxed) != nullptr &&
+        slot->is_free())
+      memfeed_hit_finish_release_1(view_of(slot));
+  }
 }
 
-// For when the gate, a full slot or a missing shortcut kept the hit from being tried.
+// For when the gate, a full slot or a missing shortcut kept the inline hit from succeeding.
 bool try_hit(const Cache& cache, bool kept, const Request& request, Slot** out) {
   const RightsClass& rights = cache.classes[class_of(request.access)];
-  // Acquire pairs with show_to_hits.
-  if ((kept ? cache.kept_shortcuts : cache.cached_shortcuts)[request.access].load(
-          std::memory_order_acquire) == nullptr ||
-      !rights.find_shortcut(kept, request.bytes))
+  const Index& index = kept ? rights.kept : rights.cached;
+  const Address block = index.guess_block(request.bytes.start);
+  const Region* region = Index::Map::guess_in(block, request.bytes.start);
+  // Relaxed: a hint.
+  if (region == nullptr || region->hit_end[0].load(std::memory_order_relaxed) < request.bytes.end)
     return false;
   Slot* slot = find_free_slot(cache);
   if (slot == nullptr) return false;
-  if (memfeed_hit_hold(view_of(slot), &cache, kept ? 1 : 0, request.bytes.start,
+  if (memfeed_hit_hold(view_of(slot), reinterpret_cast<Address>(region), request.bytes.start,
                        request.bytes.size(), request.access, is_fenced()) == 0) {
     memfeed_hit_empty(view_of(slot), is_fenced());
     return false;
   }
+  // A kept and a cached region may want the same shortcut. Taking turns would slow both.
+  if (!kept || slot->hits.load(std::memory_order_relaxed) % 61 == 0)
+    set_shortcut(cache, request.bytes.start, request.access, block);
   tell_thread_sanitizer();
   *out = slot;
   return true;
@@ -103,8 +105,7 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     if (const int error = register_region(cache, request, purpose, region)) return error;
   }
 
-  Slot* slot = find_free_slot(cache);
-  if (slot == nullptr) slot = make_free_slot(cache);
+  Slot* slot = make_free_slot(cache);
   if (slot == nullptr) {
     file(*region);
     return fail(-ENOMEM, "%s: out of memory", request.call);
@@ -122,7 +123,9 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     warm(*region);
     // Among many regions the next hit's walk would miss the processor's caches. With few, buffers
     // that come and go would only spread over the table.
-    if (cache.budget.regions > 1024) (void)rights.find_shortcut(region->kept, request.bytes);
+    if (cache.budget.regions > 1024 && !region->kept)
+      set_shortcut(cache, request.bytes.start, request.access,
+                   rights.cached.guess_block(request.bytes.start));
   } else {
     file(*region);
   }
@@ -140,6 +143,7 @@ int check_out(const char* call, Slot** out) {
 [[gnu::noinline]] int acquire_slowly(Cache* cache, const void* address, std::size_t length,
                                      unsigned access, Slot** out) {
   constexpr const char* call = "memfeed_cache_acquire";
+  finish_failed_hit(cache);
   Request request;
   if (const int error = check_out(call, out)) return error;
   if (const int error = make_request(call, cache, address, length, access, request)) return error;
@@ -148,19 +152,6 @@ int check_out(const char* call, Slot** out) {
   const bool is_current = await_events();
   if (is_current && !has_new_events() && try_hit(*cache, false, request, out)) return 0;
   return acquire_locked(*cache, request, is_current ? Purpose::cache : Purpose::once, true, out);
-}
-
-// The other hits that need no walk: in a slot that was not foreseen, or of a kept region.
-[[gnu::noinline]] int acquire_otherwise(Cache* cache, const void* address, std::size_t length,
-                                        unsigned access, Slot** out) {
-  if (finish_failed_hit(cache)) return acquire_slowly(cache, address, length, access, out);
-  const bool had_no_slot =
-      cache != nullptr && !this_slot().is_free_for(cache) && find_free_slot(*cache) != nullptr;
-  for (int kept = had_no_slot ? 0 : 1; kept < 2; ++kept) {
-    if (memfeed_hit(cache, kept, address, length, access, out) != 0) return 0;
-    if (finish_failed_hit(cache)) break;
-  }
-  return acquire_slowly(cache, address, length, access, out);
 }
 
 const Region& region_of(const Slot* slot) { return *slot->region(); }
@@ -173,9 +164,9 @@ using namespace memfeed;
 [[gnu::aligned(64)]] int memfeed_cache_acquire(memfeed_cache* cache, const void* address,
                                                size_t length, unsigned access,
                                                memfeed_region** out) {
-  if (memfeed_hit(cache, 0, address, length, access, out) != 0) [[likely]]
+  if (memfeed_hit(cache, address, length, access, out) != 0) [[likely]]
     return 0;
-  return acquire_otherwise(cache, address, length, access, out);
+  return acquire_slowly(cache, address, length, access, out);
 }
 
 [[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* /*cache*/, memfeed_region* region) {
@@ -183,15 +174,13 @@ using namespace memfeed;
     release_slowly(region);
 }
 
-void memfeed_hit_finish_release_1(memfeed_hit_slot* slot, uintptr_t when_free) {
+void memfeed_hit_finish_release_1(memfeed_hit_slot* slot) {
   if (!is_own_domain()) return;
   const Locked locked;
   Slot& ours = *reinterpret_cast<Slot*>(slot);
   const Region* counted = ours.counted.load(std::memory_order_relaxed);
-  // The slot may be another cache's by now, or have come from a parent.
-  if (counted == nullptr || ours.when_free != when_free ||
-      counted->cache->generation != generation())
-    return;
+  // The slot may have come from a parent.
+  if (counted == nullptr || counted->cache->generation != generation()) return;
   Region* region = settle_slot(ours);
   if (region != nullptr && region->list == &region->cache->garbage) deregister(*region);
 }

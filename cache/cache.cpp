@@ -5,6 +5,7 @@
 #include "cache/keep.hpp"
 #include "cache/lifetime.hpp"
 #include "cache/reclaimer.hpp"
+#include "cache/shortcuts.hpp"
 #include "cache/stats.hpp"
 #include "lib/abi.hpp"
 #include "lib/level.hpp"
@@ -17,20 +18,14 @@ constinit Domain domain;
 namespace {
 
 // Under the lifecycle lock. Unlike the domain's list, this is whole whenever a fork may come.
-Cache* by_id[most_caches];
-std::size_t cache_count = 0;
+Cache* by_id[cache_ids];
+std::size_t cache_count = 0;  // of this process's own
 
 // In a forked child the domain is the parent's, and may be locked or half changed. Its caches are
-// left as they are, except that they can no longer hit.
+// left as they are, with their ids, except that they can no longer hit.
 void begin_domain() {
-  for (Cache*& cache : by_id) {
-    if (cache == nullptr) continue;
-    for (Cache::Shortcuts& each : cache->cached_shortcuts)
-      each.store(nullptr, std::memory_order_relaxed);
-    for (Cache::Shortcuts& each : cache->kept_shortcuts)
-      each.store(nullptr, std::memory_order_relaxed);
-    cache = nullptr;
-  }
+  for (const Cache* cache : by_id)
+    if (cache != nullptr) wipe_shortcuts(*cache);
   cache_count = 0;
   new (&domain) Domain;
   domain.read_only_pins_may_move = !os::kernel_is_at_least(6, 2);
@@ -60,18 +55,23 @@ void share_limits() {
   share(&Limits::regions);
 }
 
-int add(Cache& cache) {
+int make_cache(Cache*& cache) {
   const Lock lifecycle(process.lifecycle);
   if (!is_own_domain()) begin_domain();
-  if (cache_count == most_caches)
-    return fail(-EMFILE, "memfeed_cache_create: the process has %zu caches already", most_caches);
+  Cache** place = std::find(by_id + 1, std::end(by_id), nullptr);
+  if (place == std::end(by_id))
+    return fail(-EMFILE, "memfeed_cache_create: the process has %zu caches already", cache_ids - 1);
+  *place = cache = map_cache(static_cast<std::size_t>(place - by_id));
+  return cache != nullptr ? 0 : fail(-ENOMEM, "memfeed_cache_create: out of memory");
+}
+
+int add(Cache& cache) {
+  const Lock lifecycle(process.lifecycle);
   if (cache_count == 0) {
     if (const int error = start_reclaimer())
       return fail(error, "memfeed_cache_create: no thread can be started: %s", describe(error));
   }
   ++cache_count;
-  cache.id = static_cast<std::size_t>(std::ranges::find(by_id, nullptr) - by_id);
-  by_id[cache.id] = &cache;
 
   const Locked locked;
   cache.next = domain.caches;
@@ -109,8 +109,9 @@ int empty_and_unlink(Cache& cache) {
 
 void free_cache(Cache* cache) {
   if (cache->caches) unsubscribe();
-  cache->~Cache();
-  os::unmap(cache, sizeof *cache);
+  const Lock lifecycle(process.lifecycle);
+  *std::ranges::find(by_id, cache) = nullptr;
+  unmap_cache(cache);
 }
 
 }  // namespace
@@ -137,11 +138,10 @@ int memfeed_cache_create(const memfeed_registrar* registrar,
     return fail(-EINVAL, "memfeed_cache_create: unknown flags");
   Settings settings{};
   if (const int error = read_settings(settings)) return error;
-  void* memory = os::map(sizeof(Cache));
-  if (memory == nullptr) return fail(-ENOMEM, "memfeed_cache_create: out of memory");
 
   prepare_process();
-  auto* cache = new (memory) Cache;
+  Cache* cache = nullptr;
+  if (const int error = make_cache(cache)) return error;
   cache->generation = generation();
   cache->caches = settings.cache != 0;
   cache->registrar = *registrar;
@@ -163,7 +163,6 @@ int memfeed_cache_destroy(memfeed_cache* cache) {
   if (const int error = empty_and_unlink(*cache)) return error;
   {
     const Lock lifecycle(process.lifecycle);
-    by_id[cache->id] = nullptr;
     if (--cache_count == 0) stop_reclaimer();
   }
   const auto on_destroy = cache->options.on_destroy;

@@ -22,12 +22,7 @@ struct Counters {
 struct RightsClass {
   Index cached, kept;
   Pool<Region> pools[2];  // by Region::kept
-
-  // The inline hit looks among the cached shortcuts alone, so a kept region gets one there too.
-  // The reverse would be wrong: a hit of a kept region may pass a shut gate.
-  [[nodiscard]] bool find_shortcut(bool is_kept, Range bytes) const {
-    return is_kept ? kept.find_shortcut(bytes, &cached) : cached.find_shortcut(bytes);
-  }
+  bool has_writable_shortcuts = false;
 };
 
 // The regions evicted last, by a hash of their address. One that comes back is in use after all.
@@ -38,11 +33,7 @@ struct Ghost {
 }  // namespace memfeed
 
 struct memfeed_cache {
-  // For hits, by access. Null until there is such a region; see Index::shortcuts.
-  using Shortcuts = std::atomic<const memfeed::Index::Map::Entry*>;
-  Shortcuts cached_shortcuts[memfeed::all_access + 1]{};
-  Shortcuts kept_shortcuts[memfeed::all_access + 1]{};
-  std::size_t id = 0;
+  memfeed::Range mapping;  // see shortcuts.hpp
   unsigned generation = 0;
   bool caches = false;  // MEMFEED_CACHE
   memfeed_registrar registrar{};

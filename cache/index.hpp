@@ -11,27 +11,9 @@ class Index {
  public:
   using Map = PageMap<Region>;
 
-  Index() = default;
-  Index(const Index&) = delete;
-  Index& operator=(const Index&) = delete;
-  ~Index() { os::unmap(shortcuts_, shortcut_count * sizeof *shortcuts_); }
-
-  // For memfeed_hit_guess, which saves half of the walk by them. Null until the first reserve.
-  [[nodiscard]] const Map::Entry* shortcuts() const { return shortcuts_; }
-
-  // Needs no lock after the first reserve. If a hot region seems to have these bytes, makes the
-  // shortcut lead there; and if that is news, then the shortcut of `also` too.
-  [[nodiscard]] bool find_shortcut(Range bytes, const Index* also = nullptr) const {
-    const Address block = map_.guess_block(bytes.start);
-    const Region* region = Map::guess_in(block, bytes.start);
-    // Relaxed: these are hints. The store passes on what the walk has acquired.
-    if (region == nullptr || region->hit_end[0].load(std::memory_order_relaxed) < bytes.end)
-      return false;
-    const std::size_t place = (bytes.start >> 18) % shortcut_count;
-    if (shortcuts_[place].load(std::memory_order_relaxed) == block) return true;
-    shortcuts_[place].store(block, std::memory_order_release);
-    if (also != nullptr) also->shortcuts_[place].store(block, std::memory_order_release);
-    return true;
+  // Needs no lock; see PageMap::guess_block. Acquire pairs with reserve.
+  [[nodiscard]] Address guess_block(Address address) const {
+    return is_reserved_.load(std::memory_order_acquire) ? map_.guess_block(address) : 0;
   }
 
   [[nodiscard]] Region* at(Address address) const { return map_.at(address); }
@@ -61,9 +43,11 @@ class Index {
   [[nodiscard]] std::uint64_t insertions() const { return insertions_; }
 
   [[nodiscard]] bool reserve() {
-    if (shortcuts_ == nullptr)
-      shortcuts_ = static_cast<Map::Entry*>(os::map(shortcut_count * sizeof *shortcuts_));
-    return shortcuts_ != nullptr && map_.reserve();
+    if (!map_.reserve()) return false;
+    // Written only once, so that misses leave the hits' cache line alone.
+    if (!is_reserved_.load(std::memory_order_relaxed))
+      is_reserved_.store(true, std::memory_order_release);
+    return true;
   }
 
   // Needs a reserve, and nothing nested.
@@ -94,11 +78,9 @@ class Index {
   }
 
  private:
-  static constexpr std::size_t shortcut_count = 1 << 18;
-
+  std::atomic<bool> is_reserved_{false};
   Map map_;
   std::uint64_t insertions_ = 0;
-  Map::Entry* shortcuts_ = nullptr;
 };
 
 }  // namespace memfeed

@@ -3,6 +3,7 @@
 #include "cache/events.hpp"
 #include "cache/lifetime.hpp"
 #include "cache/miss.hpp"
+#include "cache/shortcuts.hpp"
 #include "lib/abi.hpp"
 #include "lib/unread.hpp"
 
@@ -46,15 +47,12 @@ bool put_in(Index& index, Region* list) {
       continue;
     }
     for (; other != nullptr; other = index.nested(region->pages)) take_out(index, other, list);
-    Index& cached = class_of(*region).cached;
-    if (!index.reserve() || !cached.reserve()) {
+    if (!reserve_index(*region)) {
       end_keeping(*region);
       complete = false;
       continue;
     }
     index.insert(region);
-    show_to_hits(region->cache->cached_shortcuts, cached, region->access);
-    show_to_hits(region->cache->kept_shortcuts, index, region->access);
     warm(*region);
   }
   return complete;

@@ -6,6 +6,7 @@
 #include "cache/eviction.hpp"
 #include "cache/keep.hpp"
 #include "cache/lifetime.hpp"
+#include "cache/shortcuts.hpp"
 #include "lib/abi.hpp"
 #include "lib/coverage.hpp"
 
@@ -196,7 +197,6 @@ class Registration {
       return;
     }
     index.insert(&region, may_overlap);
-    show_to_hits(cache_.cached_shortcuts, index, region.access);
     region.state = Region::State::cold;
   }
 
@@ -204,7 +204,7 @@ class Registration {
     while (Region* other = may_overlap ? index.nested(region.pages) : nullptr)
       retire(*other, MEMFEED_FATE_MERGED);
     count_holds();
-    return index.reserve();
+    return reserve_index(region);
   }
 
   Cache& cache_;
@@ -228,13 +228,6 @@ int make_request(const char* call, const Cache* cache, const void* address, std:
 
 int register_region(Cache& cache, const Request& request, Purpose purpose, Region*& out) {
   return Registration(cache, request, purpose).run(out);
-}
-
-void show_to_hits(Cache::Shortcuts* shortcuts, const Index& index, unsigned access) {
-  // Written only once, so that misses leave the hits' cache line alone.
-  if (shortcuts[access].load(std::memory_order_relaxed) != nullptr) return;
-  shortcuts[access & ~1U].store(index.shortcuts(), std::memory_order_release);
-  shortcuts[access | 1U].store(index.shortcuts(), std::memory_order_release);
 }
 
 }  // namespace memfeed

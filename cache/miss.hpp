@@ -25,7 +25,4 @@ enum class Purpose {
 // it cannot be cached; the caller takes its hold and then files it.
 int register_region(Cache& cache, const Request& request, Purpose purpose, Region*& out);
 
-// Lets hits find an index that now has memory.
-void show_to_hits(Cache::Shortcuts* shortcuts, const Index& index, unsigned access);
-
 }  // namespace memfeed

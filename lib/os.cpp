@@ -24,9 +24,9 @@ Address ask_page_size() {
   return size;
 }
 
-void* map(std::size_t size) {
-  const long result = call(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+void* map(std::size_t size, int rights) {
+  const long result =
+      call(SYS_mmap, 0, size, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (failed(result)) return nullptr;
   // Sparse tables must stay sparse. This also keeps them from merging with the program's memory.
   call(SYS_madvise, result, size, MADV_NOHUGEPAGE);

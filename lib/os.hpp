@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -66,7 +67,7 @@ inline Address page_size() {
 inline Range pages_of(Range bytes) { return bytes.widened_to(page_size()); }
 
 // Zeroed, and not backed until it is touched. Null on failure.
-void* map(std::size_t size);
+void* map(std::size_t size, int rights = PROT_READ | PROT_WRITE);
 void unmap(void* memory, std::size_t size);
 bool has_hole(Range pages);
 

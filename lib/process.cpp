@@ -12,6 +12,13 @@ namespace memfeed {
 
 constinit Process process;
 
+// For the inline hit. Protected, so that a second copy of memfeed never takes this one's gate.
+static_assert(offsetof(Process, ring) == 0);
+asm(".globl memfeed_hit_gate_1\n"
+    ".protected memfeed_hit_gate_1\n"
+    ".set memfeed_hit_gate_1, _ZN7memfeed7processE\n"
+    ".size memfeed_hit_gate_1, 1");
+
 namespace {
 
 constexpr unsigned being_prepared = ~0U;

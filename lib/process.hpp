@@ -10,6 +10,8 @@ namespace memfeed {
 
 // Aligned to the largest page, so that it is wiped whole and alone.
 struct alignas(65536) Process {
+  Ring<16384> ring;
+
   // Read by every hooked call or slow path, and seldom written.
   std::atomic<unsigned> generation{0};
   std::atomic<unsigned> watching_everything{0};  // how many feeds do
@@ -29,7 +31,6 @@ struct alignas(65536) Process {
   std::atomic<Position> filter_position{0};
   os::Futex reading_round{0};  // twice the times gate_reading fell, plus one while someone waits
 
-  Ring<16384> ring;
   // Where the kernel is slow to tell what is mapped: the latest calls that mapped or unmapped.
   // All events are vague, except those of new ordinary memory.
   Ring<256> history;

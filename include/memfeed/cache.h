@@ -123,7 +123,7 @@ MEMFEED_API int memfeed_cache_get_stats(memfeed_cache* cache_or_null, memfeed_ca
 
 /* In optimised programs, hits run inline. Define MEMFEED_NO_INLINE to have calls instead. */
 #if defined(__OPTIMIZE__) && !defined(MEMFEED_NO_INLINE) && defined(__GLIBC__) && \
-    (defined(__x86_64__) || defined(__aarch64__))
+    (defined(__x86_64__) || defined(__AARCH64EL__))
 #include <memfeed/hit.h>
 #endif
 #endif

@@ -2,7 +2,7 @@
  * <memfeed/cache.h> includes this file. Nothing in it is for programs to use by name.
  *
  * These layouts belong to the symbols that end in _1. A library with other layouts keeps those,
- * with a gate that is never open and a slot that is never free: older programs then make calls. */
+ * with a gate that is never open and lanes that are all zero: older programs then make calls. */
 #ifndef MEMFEED_HIT_H
 #define MEMFEED_HIT_H
 
@@ -19,19 +19,22 @@ struct __attribute__((may_alias)) memfeed_hit_region {
   uintptr_t hit_end[2], start, end;
   void* key;
 };
-/* A slot serves one thread and one cache. While it is free, `holds` equals `when_free`: the address
- * of that cache plus the flags of an open gate. */
+/* A slot serves one thread and one cache. In the first of a lane, `next` is null or the other slot
+ * that was taken last; those others form a ring. */
 struct __attribute__((may_alias)) memfeed_hit_slot {
-  uintptr_t holds, counted, start, length, when_free;
+  uintptr_t holds, counted, start, length;
   uint64_t hits;
   struct memfeed_hit_slot* next;
 };
-struct __attribute__((may_alias)) memfeed_hit_cache {
-  const uintptr_t* shortcuts[2][16]; /* of the cached and of the kept regions, by access */
-};
 
-/* The caches have applied every event, and no flag asks for more care. */
-enum { MEMFEED_HIT_GATE_OPEN = 8 };
+/* A hit is as slow as its loads and stores are many. So a cache's address leads to the rest. */
+enum {
+  MEMFEED_HIT_LANE_BITS = 524160,  /* of that address: the offset of its lane among a thread's */
+  MEMFEED_HIT_SHORTCUTS = 131072,  /* from that address to a table for each set of remote rights */
+  MEMFEED_HIT_TABLE_SIZE = 262144, /* in shortcuts */
+  MEMFEED_HIT_GATE_OPEN = 8, /* the caches have applied every event, and no flag asks for care */
+  MEMFEED_HIT_FREE = 32      /* above every gate, and below every region */
+};
 
 /* glibc has a little static thread-local space for libraries that come by dlopen; musl has none. */
 #ifdef __GLIBC__
@@ -39,13 +42,9 @@ enum { MEMFEED_HIT_GATE_OPEN = 8 };
 #else
 #define MEMFEED_HIT_TLS
 #endif
-/* NOLINTBEGIN(bugprone-dynamic-static-initializers): __thread allows none */
-MEMFEED_API extern __thread struct memfeed_hit_slot* memfeed_hit_slot_1 MEMFEED_HIT_TLS;
-/* The same in every thread. A plain variable could be bound to another copy of the library. */
-MEMFEED_API extern __thread const unsigned char* const memfeed_hit_gate_1 MEMFEED_HIT_TLS;
-/* NOLINTEND(bugprone-dynamic-static-initializers) */
-MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot,
-                                                  uintptr_t when_free);
+/* NOLINTNEXTLINE(bugprone-dynamic-static-initializers): __thread allows none */
+MEMFEED_API extern __thread char* memfeed_hit_lanes_1 MEMFEED_HIT_TLS;
+MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot);
 
 /* A few accesses have a shorter form on x86-64, whose order ThreadSanitizer cannot see. */
 #if defined(__x86_64__) && defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
@@ -65,34 +64,51 @@ MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot,
  * thread-local variable across calls. So where a hit runs in the caller's code, it takes assembly.
  */
 #if defined(MEMFEED_NO_INLINE)
-#define memfeed_hit_get_slot() memfeed_hit_slot_1
-#define memfeed_hit_set_slot(slot) (memfeed_hit_slot_1 = (slot))
+#define memfeed_hit_lanes() memfeed_hit_lanes_1
 #elif defined(__x86_64__)
-MEMFEED_HIT_INLINE intptr_t memfeed_hit_offset(void) {
+MEMFEED_HIT_INLINE char* memfeed_hit_lanes(void) {
   intptr_t offset;
-  __asm__("mov {memfeed_hit_slot_1@gottpoff(%%rip), %0|%0, [rip + memfeed_hit_slot_1@gottpoff]}"
+  char* lanes;
+  __asm__("mov {memfeed_hit_lanes_1@gottpoff(%%rip), %0|%0, [rip + memfeed_hit_lanes_1@gottpoff]}"
           : "=r"(offset));
-  return offset;
-}
-MEMFEED_HIT_INLINE struct memfeed_hit_slot* memfeed_hit_get_slot(void) {
-  struct memfeed_hit_slot* slot;
-  __asm__ volatile("mov {%%fs:(%1), %0|%0, fs:[%1]}" : "=r"(slot) : "r"(memfeed_hit_offset()));
-  return slot;
-}
-MEMFEED_HIT_INLINE void memfeed_hit_set_slot(struct memfeed_hit_slot* slot) {
-  __asm__ volatile("mov {%0, %%fs:(%1)|fs:[%1], %0}" : : "r"(slot), "r"(memfeed_hit_offset()));
+  __asm__ volatile("mov {%%fs:(%1), %0|%0, fs:[%1]}" : "=r"(lanes) : "r"(offset));
+  return lanes;
 }
 #else
-MEMFEED_HIT_INLINE struct memfeed_hit_slot* volatile* memfeed_hit_place(void) {
+MEMFEED_HIT_INLINE char* memfeed_hit_lanes(void) {
   uintptr_t thread, offset;
-  __asm__("adrp %0, :gottprel:memfeed_hit_slot_1\n\tldr %0, [%0, :gottprel_lo12:memfeed_hit_slot_1]"
-          : "=r"(offset));
+  __asm__(
+      "adrp %0, :gottprel:memfeed_hit_lanes_1\n\t"
+      "ldr %0, [%0, :gottprel_lo12:memfeed_hit_lanes_1]"
+      : "=r"(offset));
   __asm__ volatile("mrs %0, tpidr_el0" : "=r"(thread));
-  return (struct memfeed_hit_slot* volatile*)(thread + offset);
+  return *(char* volatile*)(thread + offset);
 }
-#define memfeed_hit_get_slot() (*memfeed_hit_place())
-#define memfeed_hit_set_slot(slot) (*memfeed_hit_place() = (slot))
 #endif
+
+/* The gate is a byte of the library's, which the linker would copy into an executable if it were
+ * declared as one. GCC takes a function's address from the GOT, and does so only once. */
+#ifndef MEMFEED_NO_INLINE
+MEMFEED_HOT_API void memfeed_hit_gate_1(void);
+MEMFEED_HIT_INLINE uintptr_t memfeed_hit_gate(void) {
+  uintptr_t place;
+#if defined(__aarch64__)
+  __asm__("adrp %0, :got:memfeed_hit_gate_1\n\tldr %0, [%0, :got_lo12:memfeed_hit_gate_1]"
+          : "=r"(place));
+#elif defined(__clang__) || __GNUC__ < 7 || defined(__code_model_large__)
+  __asm__("mov {memfeed_hit_gate_1@GOTPCREL(%%rip), %0|%0, [rip + memfeed_hit_gate_1@GOTPCREL]}"
+          : "=r"(place));
+#else
+  place = (uintptr_t)memfeed_hit_gate_1;
+#endif
+  return MEMFEED_HIT_LOAD(*(const unsigned char*)place);
+}
+#endif
+
+MEMFEED_HIT_INLINE struct memfeed_hit_slot* memfeed_hit_first_slot(const memfeed_cache* cache) {
+  return (struct memfeed_hit_slot*)(void*)(memfeed_hit_lanes() +
+                                           ((uintptr_t)cache & MEMFEED_HIT_LANE_BITS));
+}
 
 /* Between the store to a slot and the next look. The compiler's order is enough, because the other
  * side runs a barrier on this thread; where it cannot, the gate sends us to a `fenced` path. */
@@ -102,18 +118,23 @@ MEMFEED_HIT_INLINE void memfeed_hit_order(int fenced) {
 }
 
 MEMFEED_HIT_INLINE void memfeed_hit_empty(struct memfeed_hit_slot* slot, int fenced) {
-  const uintptr_t when_free = slot->when_free;
   /* Release: whoever deregisters does so after this holder's last use. */
-  __atomic_store_n(&slot->holds, when_free, __ATOMIC_RELEASE);
+  __atomic_store_n(&slot->holds, MEMFEED_HIT_FREE, __ATOMIC_RELEASE);
   memfeed_hit_order(fenced);
-  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->counted)))
-    memfeed_hit_finish_release_1(slot, when_free);
+  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->counted))) memfeed_hit_finish_release_1(slot);
 }
 
 /* A shortcut stands for 256 KiB. It is null, a region, or the address plus one of a region for each
  * 4 KiB. It may be out of date, or be meant for another address: the second look will tell. */
-MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcuts, uintptr_t address) {
-  uintptr_t entry = MEMFEED_HIT_LOAD(shortcuts[address >> 18 & 0x3ffff]);
+MEMFEED_HIT_INLINE uintptr_t* memfeed_hit_shortcut(const memfeed_cache* cache, uintptr_t address,
+                                                   unsigned access) {
+  uintptr_t* tables = (uintptr_t*)((uintptr_t)cache + MEMFEED_HIT_SHORTCUTS);
+  return tables + (size_t)(access >> 1) * MEMFEED_HIT_TABLE_SIZE +
+         (address >> 18) % MEMFEED_HIT_TABLE_SIZE;
+}
+
+MEMFEED_HIT_INLINE uintptr_t memfeed_hit_guess(const uintptr_t* shortcut, uintptr_t address) {
+  uintptr_t entry = MEMFEED_HIT_LOAD(*shortcut);
   if (MEMFEED_HIT_RARELY(!(entry & 1))) return entry;
 #ifdef MEMFEED_HIT_TUNED
   /* As below, for which GCC takes three instructions. */
@@ -153,14 +174,10 @@ MEMFEED_HIT_INLINE void memfeed_hit_count(struct memfeed_hit_slot* slot) {
 /* Tries a hold in this free slot. If the region is unfit, the slot may have been counted meanwhile;
  * the library's slow path, which always follows, sees to that. memfeed_hit_order says why the
  * store may be relaxed. */
-MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const memfeed_cache* handle,
-                                        int kept, uintptr_t start, size_t length, unsigned access,
+MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, uintptr_t guess,
+                                        uintptr_t start, size_t length, unsigned access,
                                         int fenced) {
-  const struct memfeed_hit_cache* cache = (const struct memfeed_hit_cache*)handle;
-  const uintptr_t* shortcuts = MEMFEED_HIT_LOAD(cache->shortcuts[kept][access]);
-  const struct memfeed_hit_region* region;
-  if (MEMFEED_HIT_RARELY(!shortcuts)) return 0;
-  region = (const struct memfeed_hit_region*)memfeed_hit_guess(shortcuts, start);
+  const struct memfeed_hit_region* region = (const struct memfeed_hit_region*)guess;
   if (MEMFEED_HIT_RARELY(!region)) return 0;
 
   memfeed_hit_note_range(slot, start, length);
@@ -170,7 +187,8 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const mem
    * A sum that wraps has a negative start. */
   if (MEMFEED_HIT_RARELY(start + length > MEMFEED_HIT_LOAD(region->hit_end[access & 1])) ||
       MEMFEED_HIT_RARELY((intptr_t)start < (intptr_t)region->start)) {
-    __atomic_store_n(&slot->holds, slot->when_free, __ATOMIC_RELEASE); /* as in memfeed_hit_empty */
+    /* Release, as in memfeed_hit_empty. */
+    __atomic_store_n(&slot->holds, MEMFEED_HIT_FREE, __ATOMIC_RELEASE);
     return 0;
   }
   memfeed_hit_count(slot);
@@ -178,28 +196,32 @@ MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, const mem
 }
 
 /* A hit takes no lock, makes no system call, and writes only to its own thread's memory. */
-MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, int kept, const void* address,
-                                   size_t length, unsigned access, memfeed_region** out) {
-  struct memfeed_hit_slot* slot = memfeed_hit_get_slot();
-  /* One comparison tells that the gate is open, and that a slot is free and serves this cache. */
-  const uintptr_t wanted = (uintptr_t)cache + MEMFEED_HIT_LOAD(*memfeed_hit_gate_1);
+MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, const void* address, size_t length,
+                                   unsigned access, memfeed_region** out) {
+  struct memfeed_hit_slot* slot = memfeed_hit_first_slot(cache);
+  /* One comparison tells that the gate is open and a slot is free. A null cache has none. */
+  const uintptr_t gate = memfeed_hit_gate(), wanted = MEMFEED_HIT_GATE_OPEN + MEMFEED_HIT_FREE;
   const uintptr_t start = (uintptr_t)address;
+  uintptr_t guess;
   if (MEMFEED_HIT_RARELY((intptr_t)length <= 0)) return 0;
   if (MEMFEED_HIT_RARELY(access > 15)) return 0;
-  if (MEMFEED_HIT_RARELY(!out)) return 0;
-  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) {
-    slot = slot->next;
-    if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) != wanted)) return 0;
-    memfeed_hit_set_slot(slot);
+  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) {
+    struct memfeed_hit_slot* first = slot;
+    if (MEMFEED_HIT_RARELY(!first->next)) return 0;
+    slot = first->next->next;
+    if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) return 0;
+    first->next = slot;
   }
-  if (MEMFEED_HIT_RARELY(!memfeed_hit_hold(slot, cache, kept, start, length, access, 0))) return 0;
+  if (MEMFEED_HIT_RARELY(!out)) return 0;
+  guess = memfeed_hit_guess(memfeed_hit_shortcut(cache, start, access), start);
+  if (MEMFEED_HIT_RARELY(!memfeed_hit_hold(slot, guess, start, length, access, 0))) return 0;
   if (!slot) __builtin_unreachable();
   *out = (memfeed_region*)slot;
   return 1;
 }
 
 MEMFEED_HIT_INLINE int memfeed_hit_release(memfeed_region* region) {
-  if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(*memfeed_hit_gate_1) != MEMFEED_HIT_GATE_OPEN)) return 0;
+  if (MEMFEED_HIT_RARELY(memfeed_hit_gate() != MEMFEED_HIT_GATE_OPEN)) return 0;
   if (MEMFEED_HIT_RARELY(!region)) return 1;
   memfeed_hit_empty((struct memfeed_hit_slot*)region, 0);
   return 1;
@@ -217,7 +239,7 @@ MEMFEED_HIT_INLINE int memfeed_hit_or_acquire(memfeed_cache* cache, const void* 
                                               memfeed_region** out) {
   memfeed_region* held; /* apart from the caller's, which can then stay in a register */
   int error;
-  if (memfeed_hit(cache, 0, address, length, access, out)) return 0;
+  if (memfeed_hit(cache, address, length, access, out)) return 0;
   error = memfeed_cache_acquire(cache, address, length, access, out ? &held : 0);
   if (out) *out = held;
   return error;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <random>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -121,22 +122,31 @@ void hit_random() {
   }));
 }
 
-// As with a message that is striped over several cards, each with its cache.
+// Numbers below `count`, in an order that is too long for the processor to learn.
+inline std::vector<std::uint16_t> random_order(std::size_t count) {
+  std::vector<std::uint16_t> order(1U << 16U);
+  std::minstd_rand random(count);
+  for (std::uint16_t& each : order) each = static_cast<std::uint16_t>(random() % count);
+  return order;
+}
+
+// As with messages that go over several cards, each with its cache.
 template <Peer P>
 void hit_caches() {
   std::deque<Warm<P>> others;
   Warm<P> warm(1);
   std::vector<Warm<P>*> all{&warm};
   while (all.size() < parameter("caches", 2)) all.push_back(&others.emplace_back(1));
+  const auto order = random_order(all.size());
   warm.serve_hits(Timer([&](std::size_t count) {
-    for (auto next = all.begin(); count != 0; --count) {
-      use((*next)->peer, (*next)->buffers[0], page);
-      if (++next == all.end()) next = all.begin();
+    for (; count != 0; --count) {
+      Warm<P>& next = *all[order[static_cast<std::uint16_t>(count)]];
+      use(next.peer, next.buffers[0], page);
     }
   }));
 }
 
-// As with messages in flight: each hit is held until `holds` later ones have been made.
+// As with messages in flight: each hit takes the place of the oldest hold, or of a random one.
 template <Peer P>
 void hit_window() {
   const std::size_t holds = parameter("holds", 16);
@@ -144,13 +154,21 @@ void hit_window() {
   std::vector<decltype(warm.peer.acquire(nullptr, 0))> window;
   for (std::size_t i = 0; i < holds; ++i)
     window.push_back(warm.peer.acquire(warm.buffers[i], page));
-  std::size_t oldest = 0;
+  auto order = random_order(holds);
+  if (parameter("random", 0) == 0) {
+    order.resize(order.size() / holds * holds);
+    for (std::size_t i = 0; i < order.size(); ++i) order[i] = static_cast<std::uint16_t>(i % holds);
+  }
+  auto place = order.cbegin();
   warm.serve_hits(Timer([&](std::size_t count) {
+    auto next = place;
     for (; count != 0; --count) {
-      warm.peer.release(window[oldest]);
-      window[oldest] = warm.peer.acquire(warm.buffers[oldest], page);
-      if (++oldest == holds) oldest = 0;
+      const std::size_t index = *next;
+      warm.peer.release(window[index]);
+      window[index] = warm.peer.acquire(warm.buffers[index], page);
+      if (++next == order.cend()) next = order.cbegin();
     }
+    place = next;
   }));
   for (const auto hold : window) warm.peer.release(hold);
 }

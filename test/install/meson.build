@@ -1,6 +1,6 @@
 # Each installs this build somewhere else, and uses it there as a user would.
-foreach way : ['pkg-config', 'static', 'cmake', 'command', 'python', 'headers', 'exports', 'abi',
-               'subproject']
+foreach way : ['pkg-config', 'static', 'cmake', 'command', 'python', 'headers', 'inline', 'exports',
+               'abi', 'subproject']
   test(way, find_program('run'), args: [way, meson.project_build_root()], depends: memfeed_lib,
        suite: 'install', timeout: 600)
 endforeach

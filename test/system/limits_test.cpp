@@ -206,6 +206,26 @@ const CaseOn many_caches(default_system(), "limits/a cache for each of 200 devic
   for (Cache& cache : caches) REQUIRE(eventually([&] { return cache.device.regions == 0; }));
 });
 
+const CaseOn most_caches(default_system(), "limits/4,095 caches, each with its own holds", [] {
+  char* buffer = map_apart(page);
+  std::deque<Cache> caches;
+  std::vector<memfeed_region*> held;
+  while (caches.size() < 4095) {
+    Cache& cache = caches.emplace_back(Device::counting, Limits{.bytes = page});
+    for (int use = 0; use < 3; ++use) cache.key_for(buffer, page);
+    held.push_back(cache.acquire(buffer, page));
+  }
+  const memfeed_registrar registrar = caches[0].device.registrar();
+  memfeed_cache* one_more = nullptr;
+  REQUIRE_RESULT(memfeed_cache_create(&registrar, nullptr, &one_more), -EMFILE);
+  for (; !caches.empty(); caches.pop_back(), held.pop_back()) {
+    REQUIRE_THAT(caches.back().stats().hits, ==, 3);
+    REQUIRE_RESULT(memfeed_cache_destroy(caches.back()), -EBUSY);
+    caches.back().release(held.back());
+  }
+  Cache().require_working();
+});
+
 const CaseOn ranks(default_system(), "limits/the default is shared among a node's ranks", [] {
   const auto limits = [] {
     Device device(Device::counting);

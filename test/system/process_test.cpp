@@ -92,6 +92,21 @@ const CaseOn forks(main_systems(), "process/fork and system among busy threads",
   cache.warm(buffer, 4 * page);
 });
 
+const CaseOn inherited(each_level(), "process/a child's cache does not revive its parent's", [] {
+  Cache cache(Device::counting);
+  char* buffer = map_apart(page);
+  for (int use = 0; use < 5; ++use) cache.key_for(buffer, page);
+  in_child([&] {
+    Cache own;
+    for (int use = 0; use < 5; ++use) own.key_for(buffer, page);
+    memfeed_region* region = nullptr;
+    REQUIRE_RESULT(memfeed_cache_acquire(cache, buffer, page, remote_write, &region), -ECHILD);
+    region = own.acquire(buffer, page);
+    REQUIRE_RESULT(memfeed_cache_destroy(own), -EBUSY);
+    own.release(region);
+  });
+});
+
 // As libibverbs does after ibv_fork_init.
 const CaseOn dont_fork(
     main_systems(), "process/a child has the pages that only the cache kept from it", [] {
