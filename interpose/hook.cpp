@@ -28,14 +28,14 @@ Range part_to_disarm(const Event& event) {
   // out.
   if (event.is(Event::vague) || (!event.may_unmap() && (process.ring.gate() & gate_checked) != 0))
     return {};
-  // Disarming walks the pages, which for many takes longer than the wait.
-  if (!event.may_unmap() && event.range.size() > std::size_t{2} << 20) return {};
   // Arming it afterwards would split a mapping that was not armed before.
   if (!event.may_unmap() && !filter_is_current()) return {};
   if (event.cause == MEMFEED_CAUSE_UNMAP &&
       process.filter.place_of(event.range, process.filter.version()) == Filter::Place::in_gap)
     return event.range;
-  return process.filter.first_run(event.range, Filter::Kind::armed);
+  const Range armed = process.filter.first_run(event.range, Filter::Kind::armed);
+  // Disarming walks the pages, which for many takes longer than the wait.
+  return event.may_unmap() || armed.size() <= std::size_t{2} << 20 ? armed : Range{};
 }
 
 }  // namespace

@@ -62,13 +62,28 @@ bool has_room() {
   return allowed;
 }
 
+// glibc gives threads heaps that each grow within an aligned reservation of this size.
+constexpr Address arena_size = Address{64} << 20;
+
+bool is_in_arena(Range grown_and_reserved, const Mapping& mapping) {
+  const auto [start, end] = grown_and_reserved;
+  if (end == mapping.range.end || end % arena_size != 0 || end - start > arena_size) return false;
+  const Address arena = end - arena_size;
+  return start == arena || process.filter.next(arena).range.start == arena;
+}
+
 // Memory grows at its end. Growth beside an armed mapping is a new mapping that can never merge
 // with it, so see to it that growth has a neighbour of its own kind.
 Range part_to_arm(const Mapping& mapping, Range wanted) {
   const auto [start, end] = mapping.range;
   if (mapping.heap && os::pages_of({0, static_cast<Address>(os::call(SYS_brk, 0))}).end == end)
     return {start, wanted.end < end ? end - os::page_size() : end};
-  return {start, end_with_reservation(mapping)};  // other heaps grow into one
+  const Range whole{start, end_with_reservation(mapping)};  // other heaps grow into one
+  if (!is_in_arena(whole, mapping)) return whole;
+  // malloc never remaps an arena, and trims only its top; which is then free of userfaultfd's cost.
+  // A quarter more each time makes for few steps.
+  const Address used = std::min(wanted.end, end);
+  return whole.clip(os::pages_of({start, used + (used - whole.end + arena_size) / 4}));
 }
 
 // The ordinary memory around an address, if the hooks have lately seen it mapped.

@@ -306,7 +306,9 @@ const CaseOn touched_in_discard(main_systems(), "mappings/discards among writers
                                   require_movable(memory, parts * page);
                                 });
 
-// As glibc's arenas grow. A call that userfaultfd reports sleeps until its event is read.
+// A call that userfaultfd reports sleeps until its event is read.
+long sleeps() { return process_status("voluntary_ctxt_switches", "/proc/thread-self/status"); }
+
 const CaseOn grown(default_system(), "mappings/a discard in a heap's growth waits for no thread",
                    [] {
                      Cache cache;
@@ -314,9 +316,6 @@ const CaseOn grown(default_system(), "mappings/a discard in a heap's growth wait
                      REQUIRE(mprotect(heap + 4 * page, 60 * page, PROT_NONE) == 0);
                      cache.warm(heap, page);
                      REQUIRE(mprotect(heap, 32 * page, read_write) == 0);
-                     const auto sleeps = [] {
-                       return process_status("voluntary_ctxt_switches", "/proc/thread-self/status");
-                     };
                      const long before = sleeps();
                      for (int round = 0; round < 1000; ++round) {
                        heap[20 * page] = 1;
@@ -328,6 +327,32 @@ const CaseOn grown(default_system(), "mappings/a discard in a heap's growth wait
                      cache.warm(heap + 20 * page, page);
                      require_movable(heap, 32 * page);
                    });
+
+void trim_an_arena() {
+  Cache cache;
+  constexpr std::size_t size = 64 * MiB;
+  char* space = map(2 * size, PROT_NONE, anonymous | MAP_NORESERVE);
+  char* arena = space + -number(space) % size;
+  REQUIRE(munmap(arena + size, page) == 0);
+  REQUIRE(mprotect(arena, 16 * MiB, read_write) == 0);
+  *arena = 1;
+  cache.warm(arena + page, page);
+  const long before = sleeps();
+  for (int round = 0; round < 1000; ++round) discard(arena + 2 * page, 8 * MiB);
+  REQUIRE_THAT(sleeps() - before, <, 100);
+
+  // Wherever a buffer comes to lie, unhooked calls are seen there.
+  for (std::size_t top = 16 * MiB; top <= size; top += 12 * MiB) {
+    REQUIRE(mprotect(arena, top, read_write) == 0);
+    for (char* buffer : {arena + top / 3 / page * page, arena + top - page, arena + page}) {
+      cache.warm(buffer, page);
+      discard_unhooked(buffer, page);
+      cache.warm(buffer, page);
+    }
+  }
+}
+const CaseOn trimmed(default_system(), "mappings/trimming an arena's top waits for no thread",
+                     trim_an_arena);
 
 // A feed that is not read leaves the filter behind.
 const CaseOn successor(default_system(),
