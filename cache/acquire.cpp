@@ -65,9 +65,11 @@ bool try_hit(const Cache& cache, bool kept, const Request& request, Slot** out) 
     memfeed_hit_empty(view_of(slot), is_fenced());
     return false;
   }
-  // A kept and a cached region may want the same shortcut. Taking turns would slow both.
-  if (!kept || slot->hits.load(std::memory_order_relaxed) % 61 == 0)
-    set_shortcut(cache, request.bytes.start, request.access, block);
+  // A kept and a cached region may want the same shortcut, and taking turns would slow both. So the
+  // kept one displaces at one hit in 64, chosen so that no period of the program's matches.
+  const bool displaces =
+      !kept || slot->hits.load(std::memory_order_relaxed) * 0x9e3779b97f4a7c15 >> 58 == 0;
+  set_shortcut(cache, request.bytes.start, request.access, block, displaces);
   tell_thread_sanitizer();
   *out = slot;
   return true;
@@ -125,7 +127,7 @@ int acquire_locked(Cache& cache, const Request& request, Purpose purpose, bool m
     // that come and go would only spread over the table.
     if (cache.budget.regions > 1024 && !region->kept)
       set_shortcut(cache, request.bytes.start, request.access,
-                   rights.cached.guess_block(request.bytes.start));
+                   rights.cached.guess_block(request.bytes.start), true);
   } else {
     file(*region);
   }
@@ -140,8 +142,16 @@ int check_out(const char* call, Slot** out) {
   return 0;
 }
 
-[[gnu::noinline]] int acquire_slowly(Cache* cache, const void* address, std::size_t length,
-                                     unsigned access, Slot** out) {
+const Region& region_of(const Slot* slot) { return *slot->region(); }
+
+}  // namespace
+}  // namespace memfeed
+
+using namespace memfeed;
+
+[[gnu::noinline]] int memfeed_hit_finish_acquire_1(memfeed_cache* cache, const void* address,
+                                                   std::size_t length, unsigned access,
+                                                   memfeed_region** out) {
   constexpr const char* call = "memfeed_cache_acquire";
   finish_failed_hit(cache);
   Request request;
@@ -154,19 +164,12 @@ int check_out(const char* call, Slot** out) {
   return acquire_locked(*cache, request, is_current ? Purpose::cache : Purpose::once, true, out);
 }
 
-const Region& region_of(const Slot* slot) { return *slot->region(); }
-
-}  // namespace
-}  // namespace memfeed
-
-using namespace memfeed;
-
 [[gnu::aligned(64)]] int memfeed_cache_acquire(memfeed_cache* cache, const void* address,
                                                size_t length, unsigned access,
                                                memfeed_region** out) {
   if (memfeed_hit(cache, address, length, access, out) != 0) [[likely]]
     return 0;
-  return acquire_slowly(cache, address, length, access, out);
+  return memfeed_hit_finish_acquire_1(cache, address, length, access, out);
 }
 
 [[gnu::aligned(64)]] void memfeed_cache_release(memfeed_cache* /*cache*/, memfeed_region* region) {

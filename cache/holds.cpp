@@ -94,10 +94,11 @@ bool membarrier(int command) { return os::call(SYS_membarrier, command, 0, 0) ==
   membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
-// A lane that is over half full has to grow, or searches would get long.
+// A ring that is over half full has to grow, or searches would get long.
 bool has_room(Lane& lane) {
   std::size_t free = 0;
-  for_each_slot(lane, [&](const Slot& slot) { free += slot.is_free() ? 1 : 0; });
+  for_each_slot(lane,
+                [&](const Slot& slot) { free += &slot != &lane.first && slot.is_free() ? 1 : 0; });
   return free * 2 >= lane.ring_size;
 }
 

@@ -22,7 +22,8 @@ struct alignas(16) memfeed_region {
   std::atomic<memfeed::Address> start, length;
   // Relaxed, and not read-modify-write: only the owner writes, and stats only sum.
   std::atomic<std::uint64_t> hits;
-  // In a ring, the owner writes it under the lock. In a lane's first slot, it is the owner's alone.
+  // The owner writes it: under the lock in a ring, and freely in a first slot, where no one else
+  // reads it.
   memfeed_region* next;
 
   // In both, acquire pairs with the release of a hold: its use of the key is over.
@@ -40,8 +41,9 @@ using Slot = memfeed_region;
 // One thread's slots for one cache. A later cache with the same id takes them over.
 struct alignas(128) Lane {
   Slot first;
-  Lane* next;                     // of the same cache
-  std::size_t ring_size, passed;  // the latter since its free slots were last counted
+  Lane* next;  // of the same cache
+  std::size_t ring_size;
+  std::size_t passed;  // busy slots that searches have passed since the free ones were counted
   Slot ring;  // at first alone, since each slot is looked at whenever a hot region is retired
 
   [[nodiscard]] Slot*& last_taken() { return first.next; }

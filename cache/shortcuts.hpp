@@ -14,12 +14,13 @@ void unmap_cache(Cache* cache);
 [[nodiscard]] bool reserve_index(const Region& region);
 
 // `block` is a guess of an index for these rights, and is not null. Needs no lock.
-inline void set_shortcut(const Cache& cache, Address address, unsigned access, Address block) {
+inline void set_shortcut(const Cache& cache, Address address, unsigned access, Address block,
+                         bool displaces) {
   auto& shortcut =
       *reinterpret_cast<Index::Map::Entry*>(memfeed_hit_shortcut(&cache, address, access));
   // The store passes on what the guess has acquired; the load only saves it.
-  if (shortcut.load(std::memory_order_relaxed) != block)
-    shortcut.store(block, std::memory_order_release);
+  const Address old = shortcut.load(std::memory_order_relaxed);
+  if (old != block && (displaces || old == 0)) shortcut.store(block, std::memory_order_release);
 }
 
 // For a parent's cache, which must never hit again.

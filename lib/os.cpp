@@ -25,12 +25,19 @@ Address ask_page_size() {
 }
 
 void* map(std::size_t size, int rights) {
-  const long result =
-      call(SYS_mmap, 0, size, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (failed(result)) return nullptr;
+  // mlockall would fill a large table and charge for all of it, so that grows from an unlocked
+  // page.
+  const std::size_t first = size > std::size_t{256} << 10 ? page_size() : size;
+  const long start =
+      call(SYS_mmap, 0, first, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (failed(start)) return nullptr;
   // Sparse tables must stay sparse. This also keeps them from merging with the program's memory.
-  call(SYS_madvise, result, size, MADV_NOHUGEPAGE);
-  return reinterpret_cast<void*>(result);
+  call(SYS_madvise, start, first, MADV_NOHUGEPAGE);
+  if (first == size) return reinterpret_cast<void*>(start);
+  call(SYS_munlock, start, first);
+  const long grown = call(SYS_mremap, start, first, size, MREMAP_MAYMOVE);
+  if (failed(grown)) call(SYS_munmap, start, first);
+  return failed(grown) ? nullptr : reinterpret_cast<void*>(grown);
 }
 
 void unmap(void* memory, std::size_t size) {

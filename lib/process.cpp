@@ -13,7 +13,7 @@ namespace memfeed {
 constinit Process process;
 
 // For the inline hit. Protected, so that a second copy of memfeed never takes this one's gate.
-static_assert(offsetof(Process, ring) == 0);
+static_assert(offsetof(Process, ring) + decltype(process.ring)::gate_offset() == 0);
 asm(".globl memfeed_hit_gate_1\n"
     ".protected memfeed_hit_gate_1\n"
     ".set memfeed_hit_gate_1, _ZN7memfeed7processE\n"

@@ -26,6 +26,8 @@ class Ring {
  public:
   static constexpr Position step = 256;
 
+  static constexpr std::size_t gate_offset() { return offsetof(Ring, gate_); }
+
   // Acquire pairs with advance(): the slots before the head are filled.
   [[nodiscard]] std::uint64_t gate() const { return gate_.load(std::memory_order_acquire); }
   [[nodiscard]] Position head() const { return gate() & -step; }
@@ -154,7 +156,7 @@ class Ring {
   Slot& slot_at(Position at) { return slots_[at / step % Slots]; }
   [[nodiscard]] const Slot& slot_at(Position at) const { return slots_[at / step % Slots]; }
 
-  alignas(64) std::atomic<std::uint64_t> gate_{0};  // first: see memfeed_hit_gate_1
+  alignas(64) std::atomic<std::uint64_t> gate_{0};
   alignas(64) os::Futex sleepers_{0};  // twice the round, plus one while someone sleeps
   std::atomic<Position> last_unmap_end_{0};
   alignas(64) Slot slots_[Slots]{};

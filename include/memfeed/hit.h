@@ -44,6 +44,10 @@ enum {
 #endif
 /* NOLINTNEXTLINE(bugprone-dynamic-static-initializers): __thread allows none */
 MEMFEED_API extern __thread char* memfeed_hit_lanes_1 MEMFEED_HIT_TLS;
+/* These go on from a hit that has failed, and from a release that has found its slot counted. */
+MEMFEED_HOT_API int memfeed_hit_finish_acquire_1(memfeed_cache* cache, const void* address,
+                                                 size_t length, unsigned access,
+                                                 memfeed_region** out);
 MEMFEED_HOT_API void memfeed_hit_finish_release_1(struct memfeed_hit_slot* slot);
 
 /* A few accesses have a shorter form on x86-64, whose order ThreadSanitizer cannot see. */
@@ -86,8 +90,8 @@ MEMFEED_HIT_INLINE char* memfeed_hit_lanes(void) {
 }
 #endif
 
-/* The gate is a byte of the library's, which the linker would copy into an executable if it were
- * declared as one. GCC takes a function's address from the GOT, and does so only once. */
+/* The gate is a byte of the library's. It is declared as a function, because a linker would copy a
+ * variable into the executable. GCC takes a function's address from the GOT, and only once. */
 #ifndef MEMFEED_NO_INLINE
 MEMFEED_HOT_API void memfeed_hit_gate_1(void);
 MEMFEED_HIT_INLINE uintptr_t memfeed_hit_gate(void) {
@@ -172,7 +176,7 @@ MEMFEED_HIT_INLINE void memfeed_hit_count(struct memfeed_hit_slot* slot) {
 }
 
 /* Tries a hold in this free slot. If the region is unfit, the slot may have been counted meanwhile;
- * the library's slow path, which always follows, sees to that. memfeed_hit_order says why the
+ * memfeed_hit_finish_acquire_1, which has to follow, sees to that. memfeed_hit_order says why the
  * store may be relaxed. */
 MEMFEED_HIT_INLINE int memfeed_hit_hold(struct memfeed_hit_slot* slot, uintptr_t guess,
                                         uintptr_t start, size_t length, unsigned access,
@@ -207,10 +211,13 @@ MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, const void* addre
   if (MEMFEED_HIT_RARELY(access > 15)) return 0;
   if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) {
     struct memfeed_hit_slot* first = slot;
-    if (MEMFEED_HIT_RARELY(!first->next)) return 0;
-    slot = first->next->next;
-    if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) return 0;
-    first->next = slot;
+    slot = first->next;
+    if (MEMFEED_HIT_RARELY(!slot)) return 0;
+    if (MEMFEED_HIT_LOAD(slot->holds) + gate != wanted) {
+      slot = slot->next;
+      if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) return 0;
+      first->next = slot;
+    }
   }
   if (MEMFEED_HIT_RARELY(!out)) return 0;
   guess = memfeed_hit_guess(memfeed_hit_shortcut(cache, start, access), start);
@@ -240,7 +247,7 @@ MEMFEED_HIT_INLINE int memfeed_hit_or_acquire(memfeed_cache* cache, const void* 
   memfeed_region* held; /* apart from the caller's, which can then stay in a register */
   int error;
   if (memfeed_hit(cache, address, length, access, out)) return 0;
-  error = memfeed_cache_acquire(cache, address, length, access, out ? &held : 0);
+  error = memfeed_hit_finish_acquire_1(cache, address, length, access, out ? &held : 0);
   if (out) *out = held;
   return error;
 }

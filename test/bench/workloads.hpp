@@ -94,6 +94,8 @@ void map_use_unmap(P& peer, std::size_t length) {
 template <Peer P>
 void hit_one() {
   Warm<P> warm(1, parameter("max_regions", unlimited));
+  std::vector<decltype(warm.peer.acquire(nullptr, 0))> lasting(parameter("lasting", 0));
+  for (auto& hold : lasting) hold = warm.peer.acquire(warm.buffers[0], page);
   const Batch plain = [&](std::size_t count) { warm.repeat(0, count); };
   const Batch with_key = [&](std::size_t count) {
     for (std::byte* const buffer = warm.buffers[0]; count != 0; --count) {
@@ -103,6 +105,7 @@ void hit_one() {
     }
   };
   warm.serve_hits(Timer(parameter("key", 0) != 0 ? with_key : plain));
+  for (const auto hold : lasting) warm.peer.release(hold);
 }
 
 template <Peer P>

@@ -22,9 +22,11 @@ bss_library = shared_module('bss', 'libraries/bss.c')
 # Each of these races its own threads, and an ordinary user's pins all count against one limit.
 system_test = {'suite': 'system', 'timeout': 900, 'is_parallel': false}
 
-system_tests = executable('system-tests', dependencies: [system_cases_dep, uring_pins_dep])
+system_tests = executable('system-tests', 'steps_test.cpp',
+                          dependencies: [system_cases_dep, uring_pins_dep])
 foreach group : ['ways', 'corners', 'mappings', 'hangs', 'races', 'process', 'input', 'random',
-                 'differential', 'reclaim', 'footprint', 'limits', 'merging', 'keep', 'stats', 'feed']
+                 'differential', 'reclaim', 'footprint', 'limits', 'merging', 'keep', 'stats', 'feed',
+                 'steps']
   test(group, system_tests, args: group + '/*', protocol: 'tap', depends: bss_library,
        kwargs: system_test)
 endforeach

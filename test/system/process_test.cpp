@@ -490,6 +490,7 @@ const CaseOn locked(each_level(), "process/mlockall makes memfeed no bigger", []
   cache.warm(map_apart(page), page);
   note("KiB", process_status("VmRSS") - before);
   REQUIRE_THAT(process_status("VmRSS") - before, <, 32 * KiB);
+  REQUIRE_THAT(process_status("VmLck"), <, 12 * KiB);
 });
 
 const CaseOn small_space(each_level(), "process/an address space limit of 512 MiB more", [] {

@@ -83,6 +83,7 @@ CROWD = "hit-threads threads=64"
 THREADS = [
     Row("hit-key", "hit, and read the key", "hit-one key=1"),
     Row("hit-kept", "hit, in a kept range", "hit-one keep=1"),
+    Row("hit-lasting", "hit, beside 10 lasting holds", "hit-one lasting=10"),
     Row("hit-2-held", "hit, with 2 holds at a time", "hit-window holds=2"),
     Row("hit-1k-held", "hit, with 1,000 holds at a time", "hit-window holds=1000"),
     Row("hit-1k-random", "hit, with 1,000 that end at random", "hit-window holds=1000 random=1"),
