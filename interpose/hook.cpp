@@ -1,6 +1,6 @@
 #include "interpose/hook.hpp"
 
-#include "lib/level.hpp"
+#include "lib/coverage.hpp"
 #include "lib/sources.hpp"
 
 namespace memfeed {
@@ -10,10 +10,12 @@ constinit std::atomic<unsigned> trial_sources{0};
 
 namespace {
 
-// The filter lags behind the ring, and a mapping that it lists may have been replaced by one that
-// is not armed, or not by us. Acquire pairs with its writer, which moves the position last.
+// The filter lags behind the ring and the reader, and a mapping that it lists may have been
+// replaced by one that is not armed, or not by us. Acquire pairs with its writer, which moves the
+// position last.
 bool filter_is_current() {
-  return process.ring.has_no_unmap_from(process.filter_position.load(std::memory_order_acquire));
+  return (process.ring.gate() & gate_reading) == 0 &&
+         process.ring.has_no_unmap_from(process.filter_position.load(std::memory_order_acquire));
 }
 
 // A call on armed pages waits for the reader thread. A hooked one tells of itself, so userfaultfd
@@ -34,8 +36,7 @@ Range part_to_disarm(const Event& event) {
       process.filter.place_of(event.range, process.filter.version()) == Filter::Place::in_gap)
     return event.range;
   const Range armed = process.filter.first_run(event.range, Filter::Kind::armed);
-  // Disarming walks the pages, which for many takes longer than the wait.
-  return event.may_unmap() || armed.size() <= std::size_t{2} << 20 ? armed : Range{};
+  return event.may_unmap() || armed.size() <= most_to_disarm ? armed : Range{};
 }
 
 }  // namespace

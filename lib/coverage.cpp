@@ -15,15 +15,37 @@ std::uint64_t version_when_tidied = 0;
 std::int64_t allowance =
     0;  // mappings to arm if above 0, and else to refuse, before counting again
 
+// glibc gives threads heaps that each grow within an aligned reservation of 64 MiB.
+bool may_end_an_arena(Range range) { return range.end % (Address{64} << 20) == 0; }
+
+// malloc trims an arena's top by megabytes, and each trim would wait for the reader. It never
+// remaps one, so the arena may be split; within what has been opened, the pieces can merge again.
+void disarm_top_of_arena(Address trimmed) {
+  const auto [top, kind] = process.filter.next(trimmed);
+  if (kind != Kind::armed || top.start > trimmed || !may_end_an_arena(top) ||
+      !has_source(MEMFEED_SOURCE_USERFAULTFD))
+    return;
+  const std::optional<Mapping> mapping = mapping_at(top.start);
+  const bool is_disarmed = mapping && mapping->is_watchable() && sources::disarm_if_ours(top) == 0;
+  process.filter.set(top, is_disarmed ? Kind::none : Kind::unverified);
+}
+
 void follow_ring() {
-  const Position next = process.ring.read(process.filter_position.load(std::memory_order_relaxed),
-                                          [](const Event& event) {
-                                            if (event.is(Event::ends)) {
-                                              process.filter.set(event.range, Kind::none);
-                                            } else if (event.may_unmap()) {
-                                              process.filter.unverify(event.range);
-                                            }
-                                          });
+  Address trimmed[8];  // any more come again
+  std::size_t trims = 0;
+  const auto follow = [&](const Event& event) {
+    if (event.is(Event::ends)) {
+      process.filter.set(event.range, Kind::none);
+    } else if (event.may_unmap()) {
+      process.filter.unverify(event.range);
+    } else if (event.is(Event::unhooked) && event.range.size() > most_to_disarm &&
+               trims < std::size(trimmed)) {
+      trimmed[trims++] = event.range.end - 1;
+    }
+  };
+  const Position next =
+      process.ring.read(process.filter_position.load(std::memory_order_relaxed), follow);
+  while (trims != 0) disarm_top_of_arena(trimmed[--trims]);
   process.filter_position.store(next, std::memory_order_release);
 }
 
@@ -62,28 +84,13 @@ bool has_room() {
   return allowed;
 }
 
-// glibc gives threads heaps that each grow within an aligned reservation of this size.
-constexpr Address arena_size = Address{64} << 20;
-
-bool is_in_arena(Range grown_and_reserved, const Mapping& mapping) {
-  const auto [start, end] = grown_and_reserved;
-  if (end == mapping.range.end || end % arena_size != 0 || end - start > arena_size) return false;
-  const Address arena = end - arena_size;
-  return start == arena || process.filter.next(arena).range.start == arena;
-}
-
 // Memory grows at its end. Growth beside an armed mapping is a new mapping that can never merge
 // with it, so see to it that growth has a neighbour of its own kind.
 Range part_to_arm(const Mapping& mapping, Range wanted) {
   const auto [start, end] = mapping.range;
   if (mapping.heap && os::pages_of({0, static_cast<Address>(os::call(SYS_brk, 0))}).end == end)
     return {start, wanted.end < end ? end - os::page_size() : end};
-  const Range whole{start, end_with_reservation(mapping)};  // other heaps grow into one
-  if (!is_in_arena(whole, mapping)) return whole;
-  // malloc never remaps an arena, and trims only its top; which is then free of userfaultfd's cost.
-  // A quarter more each time makes for few steps.
-  const Address used = std::min(wanted.end, end);
-  return whole.clip(os::pages_of({start, used + (used - whole.end + arena_size) / 4}));
+  return {start, end_with_reservation(mapping)};  // other heaps grow into one
 }
 
 // The ordinary memory around an address, if the hooks have lately seen it mapped.
@@ -134,6 +141,19 @@ Range with_neighbours(Range range) {
   return range;
 }
 
+// From where on nobody watches `entered`, which is about to be armed for `wanted`.
+Address start_of_unwatched(Range entered, const Mapping& mapping, Range wanted) {
+  Address start = mapping.range.end;
+  // The next miss above that has to ask the kernel again.
+  if (start < entered.end && may_end_an_arena(entered) && !mappings_are_slow())
+    start = std::min(start, wanted.widened_to(Address{64} << 10).end);
+  // Watches outlast an mprotect, after which their pages look reserved.
+  for (Filter::Entry entry = process.filter.next(start); entry.range.overlaps(entered);
+       entry = process.filter.next(entry.range.end))
+    if (entry.kind != Kind::armed) start = entry.range.end;
+  return start;
+}
+
 // Only hooks would tell that it is gone.
 void remember_as_foreign(Range range) {
   if (mappings_are_slow() && has_source(MEMFEED_SOURCE_SITES) && !range.empty() &&
@@ -158,17 +178,17 @@ Outcome adopt(Range wanted) {
 
   const Range entered =
       has_source(MEMFEED_SOURCE_USERFAULTFD) ? part_to_arm(*mapping, wanted) : mapping->range;
+  const Range unwatched{start_of_unwatched(entered, *mapping, wanted), entered.end};
   if (const int error = enter(entered)) {
     if (recover_userfaultfd(error)) return Outcome::try_again;
     // A neighbour's thread may have put something else in the range.
     return error == -EINVAL || error == -EPERM ? Outcome::try_again : Outcome::refused;
   }
 
-  if (const Range reserved{mapping->range.end, entered.end}; !reserved.empty())
-    process.filter.set(reserved, Kind::armed);
+  if (!unwatched.empty()) process.filter.set(unwatched, Kind::armed);
 
   // Only the wanted pages are sure to have stayed since the first look.
-  Range verified = entered.clip(mapping->range);
+  Range verified = entered.clip(mapping->range).clip({0, unwatched.start});
   if (!mappings_are_slow()) verified = with_neighbours(verified);
   if (!wanted.contains(verified)) {
     mapping = mapping_at(wanted.start);

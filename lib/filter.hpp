@@ -14,7 +14,7 @@ class Filter {
     none,
     unverified,  // its events are wanted, but it may have been replaced
     foreign,     // known to be of another kind
-    armed,       // a reservation, or by now the memory of a heap that has grown into it
+    armed,       // not watched: a reservation, or the top of a heap
     verified,    // private anonymous memory, and armed if userfaultfd is in use
   };
 

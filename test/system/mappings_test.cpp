@@ -328,31 +328,60 @@ const CaseOn grown(default_system(), "mappings/a discard in a heap's growth wait
                      require_movable(heap, 32 * page);
                    });
 
-void trim_an_arena() {
-  Cache cache;
-  constexpr std::size_t size = 64 * MiB;
-  char* space = map(2 * size, PROT_NONE, anonymous | MAP_NORESERVE);
-  char* arena = space + -number(space) % size;
-  REQUIRE(munmap(arena + size, page) == 0);
-  REQUIRE(mprotect(arena, 16 * MiB, read_write) == 0);
+// As glibc makes them for threads.
+constexpr std::size_t arena_size = 64 * MiB;
+char* map_arena(std::size_t opened) {
+  char* space = map(2 * arena_size, PROT_NONE, anonymous | MAP_NORESERVE);
+  char* arena = space + -number(space) % arena_size;
+  REQUIRE(munmap(arena + arena_size, page) == 0);
+  REQUIRE(mprotect(arena, opened, read_write) == 0);
   *arena = 1;
-  cache.warm(arena + page, page);
-  const long before = sleeps();
-  for (int round = 0; round < 1000; ++round) discard(arena + 2 * page, 8 * MiB);
-  REQUIRE_THAT(sleeps() - before, <, 100);
-
-  // Wherever a buffer comes to lie, unhooked calls are seen there.
-  for (std::size_t top = 16 * MiB; top <= size; top += 12 * MiB) {
-    REQUIRE(mprotect(arena, top, read_write) == 0);
-    for (char* buffer : {arena + top / 3 / page * page, arena + top - page, arena + page}) {
-      cache.warm(buffer, page);
-      discard_unhooked(buffer, page);
-      cache.warm(buffer, page);
-    }
-  }
+  return arena;
 }
-const CaseOn trimmed(default_system(), "mappings/trimming an arena's top waits for no thread",
-                     trim_an_arena);
+
+bool trims_come_to_wait_for_nobody(char* top) {
+  return eventually([&] {
+    const long before = sleeps();
+    for (int round = 0; round < 100; ++round) discard(top, 8 * MiB);
+    return sleeps() - before < 10;
+  });
+}
+
+const CaseOn trimmed(default_system(), "mappings/trims of an arena wait for no thread", [] {
+  Cache cache;
+  char* arena = map_arena(2 * page);
+  const long before = count_mappings();
+  for (std::size_t buffer = page; buffer < 40 * MiB; buffer += 7 * MiB) {
+    cache.warm(arena + buffer, page);
+    REQUIRE(mprotect(arena, buffer + 20 * MiB, read_write) == 0);
+    std::memset(arena, 1, buffer + 20 * MiB);
+    REQUIRE(trims_come_to_wait_for_nobody(arena + buffer + page));
+    discard_unhooked(arena + buffer, page);
+    cache.warm(arena + buffer, page);
+  }
+  cache.warm(arena + 50 * MiB, page);
+  discard_unhooked(arena + 50 * MiB, page);
+  cache.warm(arena + 50 * MiB, page);
+  REQUIRE(trims_come_to_wait_for_nobody(arena + 51 * MiB));
+  REQUIRE_THAT(count_mappings(), <, before + 10);
+  require_movable(arena, 55 * MiB);
+});
+
+const CaseOn protected_top(default_system(), "mappings/a trim leaves a protected buffer watched",
+                           [] {
+                             Cache cache;
+                             char* arena = map_arena(32 * MiB);
+                             char* buffer = arena + 20 * MiB;
+                             void* key = cache.warm(buffer, page);
+                             REQUIRE(mprotect(arena + MiB, 31 * MiB, PROT_NONE) == 0);
+                             replace(arena + MiB - page, page);
+                             cache.warm(arena + MiB - page, page);
+                             REQUIRE(mprotect(arena, 32 * MiB, read_write) == 0);
+                             REQUIRE(trims_come_to_wait_for_nobody(arena + 22 * MiB));
+                             REQUIRE(cache.key_for(buffer, page) == key);
+                             discard_unhooked(buffer, page);
+                             cache.warm(buffer, page);
+                           });
 
 // A feed that is not read leaves the filter behind.
 const CaseOn successor(default_system(),
@@ -368,6 +397,19 @@ const CaseOn successor(default_system(),
                          feed.drain();
                          require_movable(memory, 8 * page);
                        });
+
+const CaseOn unread(default_system(), "mappings/nor one whose unmap has only just been read", [] {
+  Cache cache(Device::counting);
+  for (int round = 0; round < 2000; ++round) {
+    char* memory = map_apart(8 * page);
+    cache.key_for(memory, page);
+    REQUIRE_OK(memfeed_cache_flush(cache));  // or the level would become checked
+    inline_syscall(SYS_munmap, memory, 8 * page);
+    inline_syscall(SYS_mmap, memory, 8 * page, read_write, anonymous | MAP_FIXED, -1, 0);
+    discard(memory + 2 * page, page);
+    require_movable(memory, 8 * page);
+  }
+});
 
 const CaseOn heaps(each_level(), "mappings/heaps that grow stay in few mappings", [] {
   Cache cache(Device::counting, {.regions = 100});
