@@ -1,6 +1,6 @@
 #include "interpose/hook.hpp"
 
-#include "lib/coverage.hpp"
+#include "lib/level.hpp"
 #include "lib/sources.hpp"
 
 namespace memfeed {
@@ -36,7 +36,8 @@ Range part_to_disarm(const Event& event) {
       process.filter.place_of(event.range, process.filter.version()) == Filter::Place::in_gap)
     return event.range;
   const Range armed = process.filter.first_run(event.range, Filter::Kind::armed);
-  return event.may_unmap() || armed.size() <= most_to_disarm ? armed : Range{};
+  // Disarming walks the pages, which for many takes longer than the wait.
+  return event.may_unmap() || armed.size() <= std::size_t{2} << 20 ? armed : Range{};
 }
 
 }  // namespace

@@ -15,15 +15,11 @@ std::uint64_t version_when_tidied = 0;
 std::int64_t allowance =
     0;  // mappings to arm if above 0, and else to refuse, before counting again
 
-// glibc gives threads heaps that each grow within an aligned reservation of 64 MiB.
-bool may_end_an_arena(Range range) { return range.end % (Address{64} << 20) == 0; }
-
 // malloc trims an arena's top by megabytes, and each trim would wait for the reader. It never
 // remaps one, so the arena may be split; within what has been opened, the pieces can merge again.
 void disarm_top_of_arena(Address trimmed) {
   const auto [top, kind] = process.filter.next(trimmed);
-  if (kind != Kind::armed || top.start > trimmed || !may_end_an_arena(top) ||
-      !has_source(MEMFEED_SOURCE_USERFAULTFD))
+  if (kind != Kind::arena_top || top.start > trimmed || !has_source(MEMFEED_SOURCE_USERFAULTFD))
     return;
   const std::optional<Mapping> mapping = mapping_at(top.start);
   const bool is_disarmed = mapping && mapping->is_watchable() && sources::disarm_if_ours(top) == 0;
@@ -38,8 +34,8 @@ void follow_ring() {
       process.filter.set(event.range, Kind::none);
     } else if (event.may_unmap()) {
       process.filter.unverify(event.range);
-    } else if (event.is(Event::unhooked) && event.range.size() > most_to_disarm &&
-               trims < std::size(trimmed)) {
+    } else if (event.is(Event::unhooked) && trims < std::size(trimmed) &&
+               process.filter.next(event.range.end - 1).kind == Kind::arena_top) {
       trimmed[trims++] = event.range.end - 1;
     }
   };
@@ -141,17 +137,21 @@ Range with_neighbours(Range range) {
   return range;
 }
 
-// From where on nobody watches `entered`, which is about to be armed for `wanted`.
-Address start_of_unwatched(Range entered, const Mapping& mapping, Range wanted) {
-  Address start = mapping.range.end;
-  // The next miss above that has to ask the kernel again.
-  if (start < entered.end && may_end_an_arena(entered) && !mappings_are_slow())
-    start = std::min(start, wanted.widened_to(Address{64} << 10).end);
+// If `entered` ends an arena: that part of its end in which nobody watches, nor wants to.
+Range top_of_arena(Range entered, const Mapping& mapping, Range wanted) {
+  Range top{mapping.range.end, entered.end};
+  const Filter::Entry last = process.filter.next(top.end - 1);
+  const bool is_known = last.kind == Kind::arena_top && last.range.end == top.end;
+  if (top.empty() || !(is_known || is_end_of_arena(top.end))) return {};
+  // The next miss in the top has to ask the kernel again.
+  if (!mappings_are_slow())
+    top.start = std::min(top.start, wanted.widened_to(Address{64} << 10).end);
+  top.start = std::max(top.start, top.end - arena_size);  // it may have merged with a neighbour
   // Watches outlast an mprotect, after which their pages look reserved.
-  for (Filter::Entry entry = process.filter.next(start); entry.range.overlaps(entered);
-       entry = process.filter.next(entry.range.end))
-    if (entry.kind != Kind::armed) start = entry.range.end;
-  return start;
+  for (Filter::Entry entry;
+       (entry = process.filter.next(std::max(entry.range.end, top.start))).range.overlaps(top);)
+    if (entry.kind != Kind::arena_top) top.start = entry.range.end;
+  return top;
 }
 
 // Only hooks would tell that it is gone.
@@ -178,17 +178,20 @@ Outcome adopt(Range wanted) {
 
   const Range entered =
       has_source(MEMFEED_SOURCE_USERFAULTFD) ? part_to_arm(*mapping, wanted) : mapping->range;
-  const Range unwatched{start_of_unwatched(entered, *mapping, wanted), entered.end};
+  const Range top = top_of_arena(entered, *mapping, wanted);
   if (const int error = enter(entered)) {
     if (recover_userfaultfd(error)) return Outcome::try_again;
     // A neighbour's thread may have put something else in the range.
     return error == -EINVAL || error == -EPERM ? Outcome::try_again : Outcome::refused;
   }
 
-  if (!unwatched.empty()) process.filter.set(unwatched, Kind::armed);
+  if (const Range reserved{mapping->range.end, entered.end}; !reserved.empty())
+    process.filter.set(reserved, Kind::armed);
+  if (!top.empty()) process.filter.set(top, Kind::arena_top);
 
   // Only the wanted pages are sure to have stayed since the first look.
-  Range verified = entered.clip(mapping->range).clip({0, unwatched.start});
+  Range verified = entered.clip(mapping->range);
+  if (!top.empty()) verified.end = std::min(verified.end, top.start);
   if (!mappings_are_slow()) verified = with_neighbours(verified);
   if (!wanted.contains(verified)) {
     mapping = mapping_at(wanted.start);

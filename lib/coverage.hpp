@@ -6,9 +6,6 @@
 
 namespace memfeed {
 
-// Disarming walks the pages. For a discard of more bytes, that takes longer than the reader does.
-inline constexpr std::size_t most_to_disarm = std::size_t{2} << 20;
-
 int cover_slowly(Range pages);
 
 // 0 if every later change of these pages will be published, up to the event that ends their

@@ -48,7 +48,8 @@ bool Filter::set(Range range, Kind kind) {
 void Filter::unverify(Range range) {
   for (Entry entry = next(range.start); entry.range.overlaps(range);
        entry = next(entry.range.end)) {
-    if (entry.kind != Kind::unverified) set(entry.range.clip(range), Kind::unverified);
+    if (entry.kind != Kind::unverified && entry.kind != Kind::arena_top)
+      set(entry.range.clip(range), Kind::unverified);
   }
 }
 

@@ -14,7 +14,8 @@ class Filter {
     none,
     unverified,  // its events are wanted, but it may have been replaced
     foreign,     // known to be of another kind
-    armed,       // not watched: a reservation, or the top of a heap
+    arena_top,   // nobody watches it, so it is disarmed for good at its first discard
+    armed,       // a reservation, or by now the memory of a heap that has grown into it
     verified,    // private anonymous memory, and armed if userfaultfd is in use
   };
 

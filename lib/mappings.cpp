@@ -143,6 +143,21 @@ Address end_with_reservation(const Mapping& mapping) {
   return std::max(mapping.range.end, mapping.reserved_to);  // the text gave it with the mapping
 }
 
+bool is_end_of_arena(Address end) {
+  if (end % arena_size != 0) return false;
+  // Read through the kernel, since other memory of this shape may be unmapped at any time.
+  struct {
+    Address arena, previous, used, opened;
+  } header{};
+  const long file = os::call(SYS_openat, AT_FDCWD, "/proc/thread-self/mem", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  os::call(SYS_pread64, file, &header, sizeof header, end - arena_size);
+  os::call(SYS_close, file);
+  // The arena's state follows the header of its first heap.
+  return header.arena % arena_size - sizeof header < 64 && header.previous % arena_size == 0 &&
+         header.used - 1 < header.opened && header.opened <= arena_size;
+}
+
 std::int64_t mappings_to_spare() {
   char buffer[32];
   std::string_view limit = os::read_file("/proc/sys/vm/max_map_count", buffer, sizeof buffer);

@@ -28,6 +28,10 @@ std::optional<Mapping> mapping_at(Address address);
 // The end of the reserved mapping that directly follows; else this one's end.
 Address end_with_reservation(const Mapping& mapping);
 
+// glibc's malloc gives threads heaps that each grow within an aligned reservation of this size.
+inline constexpr Address arena_size = Address{64} << 20;
+bool is_end_of_arena(Address end);
+
 // Whether mapping_at has to read through /proc/self/maps.
 bool mappings_are_slow();
 

@@ -24,20 +24,31 @@ Address ask_page_size() {
   return size;
 }
 
-void* map(std::size_t size, int rights) {
-  // mlockall would fill a large table and charge for all of it, so that grows from an unlocked
-  // page.
-  const std::size_t first = size > std::size_t{256} << 10 ? page_size() : size;
-  const long start =
-      call(SYS_mmap, 0, first, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (failed(start)) return nullptr;
+namespace {
+
+void* map_plainly(std::size_t size, int rights) {
+  const long result =
+      call(SYS_mmap, 0, size, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (failed(result)) return nullptr;
   // Sparse tables must stay sparse. This also keeps them from merging with the program's memory.
-  call(SYS_madvise, start, first, MADV_NOHUGEPAGE);
-  if (first == size) return reinterpret_cast<void*>(start);
-  call(SYS_munlock, start, first);
-  const long grown = call(SYS_mremap, start, first, size, MREMAP_MAYMOVE);
-  if (failed(grown)) call(SYS_munmap, start, first);
-  return failed(grown) ? nullptr : reinterpret_cast<void*>(grown);
+  call(SYS_madvise, result, size, MADV_NOHUGEPAGE);
+  return reinterpret_cast<void*>(result);
+}
+
+}  // namespace
+
+void* map(std::size_t size, int rights) {
+  // mlockall would fill a large table and charge for all of it. There it grows from an unlocked
+  // page.
+  if (void* page = size > std::size_t{256} << 10 ? map_plainly(page_size(), rights) : nullptr) {
+    const bool is_locked = call(SYS_madvise, page, page_size(), MADV_DONTNEED) == -EINVAL;
+    if (is_locked && call(SYS_munlock, page, page_size()) == 0) {
+      const long grown = call(SYS_mremap, page, page_size(), size, MREMAP_MAYMOVE);
+      if (!failed(grown)) return reinterpret_cast<void*>(grown);
+    }
+    unmap(page, page_size());
+  }
+  return map_plainly(size, rights);
 }
 
 void unmap(void* memory, std::size_t size) {

@@ -335,14 +335,15 @@ char* map_arena(std::size_t opened) {
   char* arena = space + -number(space) % arena_size;
   REQUIRE(munmap(arena + arena_size, page) == 0);
   REQUIRE(mprotect(arena, opened, read_write) == 0);
-  *arena = 1;
+  const std::uintptr_t header[] = {number(arena) + 48, 0, opened, opened};
+  std::memcpy(arena, header, sizeof header);
   return arena;
 }
 
 bool trims_come_to_wait_for_nobody(char* top) {
   return eventually([&] {
     const long before = sleeps();
-    for (int round = 0; round < 100; ++round) discard(top, 8 * MiB);
+    for (int round = 0; round < 100; ++round) discard(top, round % 2 == 0 ? 8 * MiB : MiB);
     return sleeps() - before < 10;
   });
 }
@@ -354,7 +355,7 @@ const CaseOn trimmed(default_system(), "mappings/trims of an arena wait for no t
   for (std::size_t buffer = page; buffer < 40 * MiB; buffer += 7 * MiB) {
     cache.warm(arena + buffer, page);
     REQUIRE(mprotect(arena, buffer + 20 * MiB, read_write) == 0);
-    std::memset(arena, 1, buffer + 20 * MiB);
+    std::memset(arena + page, 1, buffer + 19 * MiB);
     REQUIRE(trims_come_to_wait_for_nobody(arena + buffer + page));
     discard_unhooked(arena + buffer, page);
     cache.warm(arena + buffer, page);
@@ -382,6 +383,33 @@ const CaseOn protected_top(default_system(), "mappings/a trim leaves a protected
                              discard_unhooked(buffer, page);
                              cache.warm(buffer, page);
                            });
+
+const CaseOn real_arena(default_system(), "mappings/nor do those of malloc's own arena", [] {
+  Cache cache;
+  std::jthread([&] {
+    std::vector<char> buffer(page);
+    cache.warm(buffer.data(), page);
+    REQUIRE(eventually([&] {
+      const long before = sleeps();
+      for (int round = 0; round < 20; ++round) {
+        std::vector<std::vector<char>> blocks(50, std::vector<char>(100 * KiB, 1));
+      }
+      return sleeps() - before < 5;
+    }));
+  });
+});
+
+const CaseOn look_alike(default_system(), "mappings/what only has an arena's shape stays whole",
+                        [] {
+                          Cache cache;
+                          char* memory = map_arena(16 * MiB);
+                          std::memset(memory, 0, page);
+                          cache.warm(memory, page);
+                          discard(memory + 4 * MiB, 8 * MiB);
+                          cache.warm(map_apart(page), page);  // the filter has now seen the discard
+                          REQUIRE(inline_syscall(SYS_mremap, memory, 16 * MiB, 32 * MiB,
+                                                 MREMAP_MAYMOVE) > 0);
+                        });
 
 // A feed that is not read leaves the filter behind.
 const CaseOn successor(default_system(),

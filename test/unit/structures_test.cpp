@@ -105,12 +105,12 @@ TEST_CASE("the filter agrees with an array") {
 
   for (int round = 0; round < 20000; ++round) {
     const auto [first, last] = dice.span(model.size(), 12);
-    const auto kind = static_cast<Kind>(dice.below(5));
+    const auto kind = static_cast<Kind>(dice.below(6));
     const bool only_unverify = dice.below(8) == 0;
     if (only_unverify) filter->unverify(pages(first, last));
     if (!only_unverify) REQUIRE(filter->set(pages(first, last), kind));
     for (std::size_t index = first; index < last; ++index)
-      if (!only_unverify || model[index] != Kind::none)
+      if (!only_unverify || (model[index] != Kind::none && model[index] != Kind::arena_top))
         model[index] = only_unverify ? Kind::unverified : kind;
 
     const auto [from, to] = dice.span(model.size(), 12);
