@@ -1,4 +1,5 @@
 /* However a program is compiled and linked, its inline hits have to see the library's own gate. */
+#define _GNU_SOURCE
 #include <assert.h>
 #include <memfeed/cache.h>
 #include <sys/mman.h>
