@@ -29,38 +29,44 @@ constinit bool root_is_settled = false;
 struct Frame {
   Call call;
   long result;
-  std::uint64_t version;  // of the filter, before the call
+  // The entry skips the second half if the filter still has this version. On x86-64, which alone
+  // has such an entry, the syscall was the fence that Hook::finish speaks of.
+  std::uint64_t version;
+  const std::atomic<std::uint64_t>* version_place;
   bool has_hook;
   Hook hook;
 };
 static_assert(sizeof(Call) == 56 && sizeof(Frame) <= 256);
 
-[[gnu::noinline, gnu::flatten]] static void begin_hook(Frame& frame) {
+[[gnu::noinline, gnu::flatten]] static bool begin_hook(Frame& frame) {
+  frame.version = ~std::uint64_t{0};
+  frame.has_hook = true;
   new (&frame.hook) Hook(frame.call, MEMFEED_SOURCE_SITES);
+  return true;
 }
 
-[[gnu::noinline, gnu::flatten]] static void finish_hook(Frame& frame) {
-  if (!frame.has_hook) new (&frame.hook) Hook(frame.call, Hook::Late{});
-  frame.hook.finish(frame.result);
+[[gnu::noinline]] static bool pass_on(Frame& frame, Handler first) {
+  frame.result = first(&frame.call);
+  return false;
 }
 
 // Returns false if it has seen to the whole call, as it must when there are other copies.
 extern "C" [[gnu::flatten]] bool memfeed_site_before(Frame* frame, const Root* root) {
   // Acquire pairs with join().
   const Handler first = root->load(std::memory_order_acquire);
-  if (first != handle || earlier_copy.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
-    frame->result = first(&frame->call);
-    return false;
-  }
+  if (first != handle || earlier_copy.load(std::memory_order_relaxed) != nullptr) [[unlikely]]
+    return pass_on(*frame, first);
   frame->version = process.filter.version();
-  frame->has_hook = !Hook::is_unrelated(frame->call, frame->version);
-  if (frame->has_hook) begin_hook(*frame);
-  return true;
+  frame->version_place = process.filter.version_place();
+  frame->has_hook = false;
+  if (Hook::is_unrelated(frame->call, frame->version)) [[likely]]
+    return true;
+  return begin_hook(*frame);
 }
 
 extern "C" [[gnu::flatten]] void memfeed_site_after(Frame* frame) {
-  // On x86-64, whose entry alone comes here, the syscall was the fence that Hook::finish speaks of.
-  if (frame->has_hook || process.filter.version() != frame->version) finish_hook(*frame);
+  if (!frame->has_hook) new (&frame->hook) Hook(frame->call, Hook::Late{});
+  frame->hook.finish(frame->result);
 }
 
 Root& root() {

@@ -33,6 +33,8 @@ memfeed_stub_template:
 // The frame is struct Frame in site_handler.cpp.
 #define FRAME_SIZE 256
 #define RESULT 56
+#define VERSION 64
+#define VERSION_PLACE 72
 .macro arguments move
   \move %rdi, 8
   \move %rsi, 16
@@ -82,12 +84,12 @@ memfeed_site_entry:
   restore %rax, 0
   arguments restore
   syscall
-  save %rax, RESULT
-  mov %rsp, %rdi
-  call memfeed_site_after
-2:
-  restore %rax, RESULT
-  arguments restore
+  restore %rcx, VERSION_PLACE
+  mov (%rcx), %rcx
+  cmp VERSION(%rsp), %rcx
+  jne 1f
+3:
+  .cfi_remember_state
   leave
   .cfi_def_cfa %rsp, 136
   .cfi_restore %rbp
@@ -97,6 +99,15 @@ memfeed_site_entry:
   lea 128(%rsp), %rsp
   .cfi_adjust_cfa_offset -128
   notrack jmp *%rcx
+  .cfi_restore_state
+1:
+  save %rax, RESULT
+  mov %rsp, %rdi
+  call memfeed_site_after
+2:
+  restore %rax, RESULT
+  arguments restore
+  jmp 3b
   .cfi_endproc
   .size memfeed_site_entry, . - memfeed_site_entry
 

@@ -26,6 +26,7 @@ class Filter {
 
   // Changes with every write; odd during one. Acquire pairs with the end of write().
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_acquire); }
+  [[nodiscard]] const std::atomic<std::uint64_t>* version_place() const { return &version_; }
 
   enum class Place {
     apart,
