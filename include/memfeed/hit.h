@@ -210,12 +210,16 @@ MEMFEED_HIT_INLINE int memfeed_hit(const memfeed_cache* cache, const void* addre
   if (MEMFEED_HIT_RARELY((intptr_t)length <= 0)) return 0;
   if (MEMFEED_HIT_RARELY(access > 15)) return 0;
   if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) {
+    /* Three more are tried. A loop's counter would take a register from every hit. */
     struct memfeed_hit_slot* first = slot;
     slot = first->next;
     if (MEMFEED_HIT_RARELY(!slot)) return 0;
     if (MEMFEED_HIT_LOAD(slot->holds) + gate != wanted) {
       slot = slot->next;
-      if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) return 0;
+      if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) {
+        slot = slot->next;
+        if (MEMFEED_HIT_RARELY(MEMFEED_HIT_LOAD(slot->holds) + gate != wanted)) return 0;
+      }
       first->next = slot;
     }
   }

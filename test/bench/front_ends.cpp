@@ -17,7 +17,7 @@ using Rivals = std::array<std::function<double()>, 3>;
 void take_turns(const Rivals& rivals) {
   const auto end = Clock::now() + std::chrono::milliseconds(parameter("milliseconds", 500));
   std::array<std::size_t, 3> order{0, 1, 2};
-  for (std::size_t turn = 0; turn < 2 || Clock::now() < end; ++turn) {
+  for (std::size_t turn = 0; turn < 6 || Clock::now() < end; ++turn) {
     std::array<double, 3> times{};
     for (const std::size_t rival : order) times[rival] = rivals[rival]();
     std::cout << times[0] << ' ' << times[1] << ' ' << times[2] << '\n';
