@@ -122,7 +122,6 @@ Slot* find_free_slot(const Cache& cache) {
 }
 
 Slot* make_free_slot(Cache& cache) {
-  if (Slot* slot = find_free_slot(cache)) return slot;
   if (memfeed_hit_lanes_1 == no_lanes && !adopt_thread()) return nullptr;
   Lane& lane = this_lane(&cache);
   if (!is_bound(lane)) bind(lane, cache);

@@ -59,7 +59,7 @@ class Filter {
 
   // Returns false, and leaves what overlaps unverified, if there is no room.
   bool set(Range range, Kind kind);
-  void unverify(Range range);
+  void unverify(Range range);  // an arena_top stays, as it promises nothing
 
  private:
   // A sorted array with a gap where it was last written, since new mappings come in runs.
