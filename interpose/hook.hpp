@@ -38,6 +38,7 @@ class Hook {
   // the filter changes while it runs; then it needs a late one.
   static bool is_unrelated(const Call& call, std::uint64_t version) {
     return (call.number == SYS_munmap || call.number == SYS_madvise) &&
+           !hides_from_children(call) &&
            call.arguments[0] != trial_address.load(std::memory_order_relaxed) &&
            !process.records_mappings.load(std::memory_order_relaxed) &&
            !is_wanted(syscalls::span(0, call.arguments[0], call.arguments[1]).range, version);

@@ -21,8 +21,10 @@ void disarm_top_of_arena(Address trimmed) {
   const auto [top, kind] = process.filter.next(trimmed);
   if (kind != Kind::arena_top || top.start > trimmed || !has_source(MEMFEED_SOURCE_USERFAULTFD))
     return;
+  // The arena may have been replaced, and that event lost.
   const std::optional<Mapping> mapping = mapping_at(top.start);
-  const bool is_disarmed = mapping && mapping->is_watchable() && sources::disarm_if_ours(top) == 0;
+  const bool is_disarmed = mapping && mapping->is_watchable() && is_end_of_arena(top.end) &&
+                           sources::disarm_if_ours(top) == 0;
   process.filter.set(top, is_disarmed ? Kind::none : Kind::unverified);
 }
 

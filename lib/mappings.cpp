@@ -145,6 +145,8 @@ Address end_with_reservation(const Mapping& mapping) {
 
 bool is_end_of_arena(Address end) {
   if (end % arena_size != 0) return false;
+  if (const auto first = mapping_at(end - arena_size); !first || !first->is_watchable())
+    return false;
   // Read through the kernel, since other memory of this shape may be unmapped at any time.
   struct {
     Address arena, previous, used, opened;

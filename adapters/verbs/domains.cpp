@@ -60,8 +60,14 @@ const char* create_cache(Domain& domain, memfeed_cache_stats& stats) {
   return nullptr;
 }
 
-// The caches may flush after this, on their own thread; so deregistering must never need the mutex.
-void before_fork() { pthread_mutex_lock(&mutex); }
+// After ibv_fork_init, registered pages are left out of the child, and those of idle regions may by
+// now hold anything of the program's. Before rdma-core 51, ibv_is_fork_initialized does not tell.
+// The cache's own flush is not enough: a region that was passed through may have hidden the pages
+// before any hook could see it.
+void before_fork() {
+  flush_caches();
+  pthread_mutex_lock(&mutex);
+}
 
 void after_fork_in_parent() { pthread_mutex_unlock(&mutex); }
 
@@ -75,6 +81,7 @@ void after_fork_in_child() {
   pthread_mutex_unlock(&mutex);
 }
 
+// It follows the first cache's creation, so before_fork runs while that can still be used.
 void prepare_process() {
   prepare_stand_ins();
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);

@@ -212,15 +212,6 @@ TEST_CASE_METHOD(Device, "a forked child has its own cache and leaves the parent
   CHECK(reaches(buffer, *held));
 }
 
-TEST_CASE_METHOD(Device, "a plain fork costs the parent no registration") {
-  pin(buffer);
-  const pid_t child = fork();
-  if (child == 0) _exit(0);
-  CHECK(status_of(child) == 0);
-  CHECK(reaches(buffer, *pin(buffer)));
-  CHECK(added() == 1);
-}
-
 // It needs RDMAV_FORK_SAFE, with which libibverbs leaves registered pages out of a child.
 TEST_CASE_METHOD(Device, "a forked child has the pages of deregistered regions", "[.fork-safe]") {
   buffer.fill('x');

@@ -411,6 +411,16 @@ const CaseOn look_alike(default_system(), "mappings/what only has an arena's sha
                                                  MREMAP_MAYMOVE) > 0);
                         });
 
+const CaseOn heir(default_system(), "mappings/nor is an arena's successor split", [] {
+  Cache cache;
+  char* memory = map_arena(16 * MiB);
+  cache.warm(memory, page);
+  std::memset(memory, 0, page);  // as if it had been replaced, and that event lost
+  discard(memory + 4 * MiB, 8 * MiB);
+  cache.warm(map_apart(page), page);
+  REQUIRE(inline_syscall(SYS_mremap, memory, 16 * MiB, 32 * MiB, MREMAP_MAYMOVE) > 0);
+});
+
 // A feed that is not read leaves the filter behind.
 const CaseOn successor(default_system(),
                        "mappings/a discard splits no successor of a watched mapping", [] {
